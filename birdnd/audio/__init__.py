@@ -1,0 +1,1 @@
+"""Finding and decoding recordings, the mel front end, and windows."""

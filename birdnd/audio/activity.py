@@ -1,0 +1,34 @@
+"""Where in a recording something stands out from the background."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from birdnd.audio.mel import LogMel
+
+SLOT_FRAMES = 16
+LOUDEST_BANDS = 4
+# 40 dB in nats. Further down than this, a band holds only the codec's noise.
+DEPTH = 9.2
+# 4 dB in nats: steady noise alone fluctuates by about this much.
+MARGIN = 0.9
+
+
+def slot_activity(frames: LogMel) -> NDArray[np.float16]:
+    """For each slot of frames, how far its loudest bands rise above their own median."""
+    slots = []
+    for block in torch.from_numpy(frames).split(SLOT_FRAMES * 1024):
+        power = block.float().exp().T[None]
+        slots.append(torch.nn.functional.avg_pool1d(power, SLOT_FRAMES, ceil_mode=True)[0].log())
+    levels = torch.cat(slots, dim=1)
+    levels = levels.clamp(min=levels.amax(dim=0).median() - DEPTH)
+    excess = levels - levels.median(dim=1, keepdim=True).values
+    rise = excess.topk(LOUDEST_BANDS, dim=0).values.mean(dim=0)
+    return (rise - MARGIN).clamp(min=0).half().numpy()
+
+
+def window_activity(activity: NDArray[np.float16], window_frames: int) -> NDArray[np.float64]:
+    """The mean activity of the window that starts at each slot, or of all if none fits."""
+    width = min(max(window_frames // SLOT_FRAMES, 1), len(activity))
+    total = np.concatenate([[0], activity.cumsum(dtype=np.float64)])
+    return (total[width:] - total[:-width]) / width

@@ -1,0 +1,195 @@
+"""Streaming any recording as mono samples, and noticing when it is damaged."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from birdnd.audio.riff import has_undeclared_sound
+from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+
+if TYPE_CHECKING:
+    import av
+
+Samples = NDArray[np.float32]
+
+BLOCK_SAMPLES = 1 << 18
+# libsndfile is fastest on these. It garbles MP3 at block edges and drops the end of a cut FLAC.
+LIBSNDFILE_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"OggS", b"caff")
+# libsndfile reads a cut file without complaint, and says so only in its log.
+CUT_IN_LOG = re.compile(
+    r"^\s*(?:data|SSND|riff) : (\d+) \(should be (\d+)\)|'ds64' chunk of|lacks an end-of-stream",
+    re.MULTILINE,
+)
+# Playlists are left out: FFmpeg would open the files and addresses that they name.
+FFMPEG_FORMATS = "aac,aiff,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
+# Encoders pad, so a whole file can decode to slightly less than its header says.
+LENGTH_TOLERANCE_S = 0.1
+# Far above any real sample, and low enough that its power fits 32 bits.
+LARGEST_SAMPLE = 2.0**32
+CUT_SHORT = "the file is cut short"
+
+
+class UnreadableAudio(Exception):
+    """Nothing in a file can be used. The message is the reason."""
+
+
+class AudioStream:
+    """One pass over a recording. The attributes are final once `blocks` is exhausted."""
+
+    def __init__(self, path: Path, channel: int | None = None) -> None:
+        self.path = path
+        self.channel = channel
+        self.sample_rate = 0
+        self.length = 0
+        self.damage = ""
+
+    def blocks(self) -> Iterator[Samples]:
+        """Yield finite mono samples at the file's own rate. Raises UnreadableAudio."""
+        try:
+            with self.path.open("rb") as file:
+                for block in self._decode(file):
+                    self.length += len(block)
+                    yield self._mono(block)
+        except (OSError, soundfile.LibsndfileError) as error:
+            reason = getattr(error, "strerror", None) or getattr(error, "error_string", error)
+            if not self.length:
+                raise UnreadableAudio(f"cannot be read: {reason}") from error
+            self.damage = f"reading stopped early: {reason}"
+        if not self.length:
+            raise UnreadableAudio("the file holds no sound")
+
+    def _decode(self, file: BinaryIO) -> Iterator[Samples]:
+        """Yield [sample, channel] blocks, from a decoder chosen by content and not by name."""
+        magic = file.read(4)
+        if not magic:
+            raise UnreadableAudio("the file is empty")
+        if magic == b"RIFF" and has_undeclared_sound(file):
+            self.damage = "the header gives a wrong size; all of the sound was read"
+            return self._ffmpeg_blocks(file, ignore_length="1")
+        if magic in LIBSNDFILE_MAGIC:
+            try:
+                sound = soundfile.SoundFile(self.path)
+            except soundfile.LibsndfileError:
+                return self._ffmpeg_blocks(file)
+            if sound.subtype != "MPEG_LAYER_III":
+                return self._libsndfile_blocks(sound)
+            sound.close()
+        return self._ffmpeg_blocks(file)
+
+    def _libsndfile_blocks(self, sound: soundfile.SoundFile) -> Iterator[Samples]:
+        with sound:
+            self._accept(sound.samplerate, sound.channels)
+            for stated, found in CUT_IN_LOG.findall(sound.extra_info):
+                if not stated or int(stated) > int(found) + 1:
+                    self.damage = CUT_SHORT
+            size = BLOCK_SAMPLES // sound.channels
+            while len(block := sound.read(size, dtype="float32", always_2d=True)):
+                yield block
+            if self.length < sound.frames:
+                self.damage = "part of the file is missing or corrupt"
+
+    def _ffmpeg_blocks(self, file: BinaryIO, **options: str) -> Iterator[Samples]:
+        import av
+
+        file.seek(0)
+        options["format_whitelist"] = FFMPEG_FORMATS
+        try:
+            with av.open(_Nameless(file), "r", options=options, metadata_errors="ignore") as source:
+                if not source.streams.audio or not source.streams.audio[0].codec_context:
+                    raise UnreadableAudio("the file holds no sound")
+                stream = source.streams.audio[0]
+                self._accept(stream.rate, stream.channels)
+                yield from self._as_float(self._ffmpeg_frames(source, stream), stream)
+                if self.length / self.sample_rate < _stated_s(stream) - LENGTH_TOLERANCE_S:
+                    self.damage = self.damage or CUT_SHORT
+        except av.FFmpegError as error:
+            if not self.length:
+                raise UnreadableAudio("not audio in any known format") from error
+            self.damage = f"reading stopped early: {error.strerror}"
+
+    def _ffmpeg_frames(
+        self, source: "av.container.InputContainer", stream: "av.AudioStream"
+    ) -> Iterator["av.AudioFrame"]:
+        """Decode past corrupt packets, with silence in their place so that times stay right."""
+        import av
+
+        lost_s = 0.0
+        started = False
+        for packet in source.demux(stream):
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                # Tags at either end of an MP3 fail like this too, and are no loss.
+                lost_s += started * float((packet.duration or 0) * (stream.time_base or 0))
+                continue
+            if frames and lost_s:
+                self.damage = "corrupt stretches were read as silence"
+                shape = (stream.channels, round(lost_s * stream.rate))
+                silence = av.AudioFrame.from_ndarray(
+                    np.zeros(shape, np.float32), "fltp", stream.layout.name
+                )
+                silence.rate = stream.rate
+                frames.insert(0, silence)
+                lost_s = 0.0
+            started = started or bool(frames)
+            yield from frames
+
+    def _as_float(
+        self, frames: Iterator["av.AudioFrame"], stream: "av.AudioStream"
+    ) -> Iterator[Samples]:
+        """Gather frames into blocks. Joined MP3s change their rate or channels midway."""
+        import av
+
+        layout, channels = stream.layout, stream.channels
+        for _, alike in groupby(frames, lambda f: (f.rate, f.format.name, f.layout.nb_channels)):
+            converter = av.AudioResampler(
+                "flt", layout, self.sample_rate, frame_size=BLOCK_SAMPLES // channels
+            )
+            for frame in chain(alike, [None]):
+                for block in converter.resample(frame):
+                    yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
+
+    def _accept(self, sample_rate: int, channels: int) -> None:
+        if not sample_rate or not channels:
+            raise UnreadableAudio("not audio in any known format")
+        if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
+            raise UnreadableAudio(
+                f"its sample rate of {sample_rate} Hz is outside the limits of "
+                f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz"
+            )
+        if channels > MAX_CHANNELS:
+            raise UnreadableAudio(f"it has {channels} channels, and the limit is {MAX_CHANNELS}")
+        if self.channel is not None and self.channel > channels:
+            raise UnreadableAudio(f"channel {self.channel} was asked for, and it has {channels}")
+        self.sample_rate = sample_rate
+
+    def _mono(self, block: Samples) -> Samples:
+        if self.channel is not None:
+            block = block[:, self.channel - 1 : self.channel]
+        if not np.abs(block).max() <= LARGEST_SAMPLE:
+            self.damage = "samples that are not finite numbers were read as silence"
+            block = np.where(np.abs(block) <= LARGEST_SAMPLE, block, np.float32(0))
+        channels = block.shape[1]
+        # A product is many times faster than mean() over so short an axis.
+        return block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, np.float32)
+
+
+class _Nameless:
+    """Hides a file's name from FFmpeg, which would let a wrong suffix sway it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+
+
+def _stated_s(stream: "av.AudioStream") -> float:
+    """The length in the header, or 0 where FFmpeg has only guessed it from the bit rate."""
+    container = stream.container.format.name
+    # An MP3 has a start time only if it has a Xing header, which also holds its length.
+    guessed = container in ("aac", "wav", "asf") or (container == "mp3" and not stream.start_time)
+    return 0.0 if guessed else float((stream.duration or 0) * (stream.time_base or 0))

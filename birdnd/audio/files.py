@@ -1,0 +1,51 @@
+"""Finding recordings in a folder tree."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from birdnd.errors import InputError
+
+AUDIO_SUFFIXES = frozenset(
+    {".aac", ".aif", ".aifc", ".aiff", ".caf", ".flac", ".m4a", ".mp2", ".mp3", ".oga", ".ogg"}
+    | {".opus", ".rf64", ".w64", ".wav", ".wave", ".wma", ".wv"}
+)
+# Operating systems leave these on cards and in archives.
+SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "__MACOSX", "lost+found"})
+
+
+def find_files(root: Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> list[Path]:
+    """Every visible file under `root` with one of the suffixes, in any letter case, sorted."""
+    if not root.is_dir():
+        return [root] if root.is_file() else []
+    return _walk(root, suffixes, ancestors=frozenset())
+
+
+def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> list[Path]:
+    # Links are followed, except those that lead back up the tree.
+    real = folder.resolve()
+    if real in ancestors:
+        return []
+    found = []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
+            continue
+        path = folder / entry.name
+        if entry.is_dir():
+            found += _walk(path, suffixes, ancestors | {real})
+        elif path.suffix.lower() in suffixes:
+            found.append(path)
+    return found
+
+
+def require_audio(root: Path, key: str) -> list[Path]:
+    """The recordings under `root`, which the user named with `key`."""
+    if not root.exists():
+        raise InputError(f"{root.absolute()} does not exist. Check the path given as {key}=.")
+    found = find_files(root)
+    if not found:
+        raise InputError(
+            f"No audio in {root.absolute()} or its subfolders. "
+            f"Set {key}= to a folder of WAV, FLAC, Ogg, MP3, AIFF or M4A files."
+        )
+    return found

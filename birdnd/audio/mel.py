@@ -1,0 +1,80 @@
+"""The one front end: samples at any rate in, log mel power out."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+import soxr
+import torch
+from numpy.typing import NDArray
+from torchaudio.functional import melscale_fbanks
+
+from birdnd.audio.decode import AudioStream, Samples
+from birdnd.settings import MelSettings
+
+# Natural log of mel power, [..., frame, band]. Plain power would underflow 16 bits.
+LogMel = NDArray[np.float16]
+
+# About the rounding noise of 24-bit audio.
+POWER_FLOOR = 1e-12
+SILENCE = math.log(POWER_FLOOR) + 0.1
+
+
+def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
+    """Yield a recording's frames a block at a time, whatever its length.
+
+    Frame i is centred on the middle of hop i, and a started hop gets a frame.
+    """
+    size, hop = settings.fft_size, settings.hop_size
+    lead = (size - hop) // 2
+    pending = np.empty(0, np.float32)
+    sample_count = frame_count = 0
+    for block in _resampled(stream, settings.sample_rate):
+        if not len(block):
+            continue
+        # Mirrored edges, because zeros would put a click at both ends of every recording.
+        padded = block if sample_count else np.pad(block, (lead, 0), "reflect")
+        sample_count += len(block)
+        pending = np.concatenate([pending, padded])
+        if len(pending) >= size + hop:
+            frames = _log_mel(pending[:-hop], settings)
+            frame_count += len(frames)
+            pending = pending[len(frames) * hop :]
+            yield frames
+    missing = max(math.ceil(sample_count / hop), 1) - frame_count
+    padding = (missing - 1) * hop + size - len(pending)
+    yield _log_mel(
+        np.pad(pending, (0, padding), "reflect" if sample_count else "constant"), settings
+    )
+
+
+def _resampled(stream: AudioStream, sample_rate: int) -> Iterator[Samples]:
+    resampler = None
+    offset = None
+    for block in stream.blocks():
+        if offset is None:
+            # The resampler would ring on the step that a DC offset makes at both ends.
+            offset = np.float32(block.mean(dtype=np.float64))
+            if stream.sample_rate != sample_rate:
+                resampler = soxr.ResampleStream(stream.sample_rate, sample_rate, 1)
+        yield resampler.resample_chunk(block - offset) if resampler else block - offset
+    if resampler:
+        yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+def _log_mel(samples: Samples, settings: MelSettings) -> LogMel:
+    window, filters = _analysis(settings)
+    frames = torch.from_numpy(samples).unfold(0, settings.fft_size, settings.hop_size)
+    spectrum = torch.fft.rfft(frames * window)
+    power = spectrum.real.square() + spectrum.imag.square()
+    return (power @ filters).clamp_(min=POWER_FLOOR).log_().half().numpy()
+
+
+@cache
+def _analysis(settings: MelSettings) -> tuple[torch.Tensor, torch.Tensor]:
+    bins = settings.fft_size // 2 + 1
+    filters = melscale_fbanks(
+        bins, settings.min_hz, settings.max_hz, settings.bands, settings.sample_rate
+    )
+    return torch.hann_window(settings.fft_size), filters

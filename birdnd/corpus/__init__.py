@@ -1,0 +1,1 @@
+"""Labelled recordings: readers, the mel cache, splits and groups."""

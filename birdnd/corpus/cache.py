@@ -1,0 +1,143 @@
+"""Every recording's mel frames in one memory-mapped file, decoded once.
+
+Frames are only ever appended, and an SQLite index says which belong to whom. Its write lock
+orders processes that share the cache, and frames that it does not list yet are overwritten.
+"""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birdnd.audio.activity import slot_activity
+from birdnd.audio.decode import AudioStream, UnreadableAudio
+from birdnd.audio.mel import LogMel, mel_blocks
+from birdnd.audio.workers import in_parallel
+from birdnd.errors import InputError
+from birdnd.settings import MelSettings
+from birdnd.storage import digest, file_stamp
+from birdnd.terminal import progress_bar
+
+# Raise this when the same settings would give other frames.
+CACHE_VERSION = 1
+COMMIT_INTERVAL_S = 1.0
+LOCK_TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where a recording's frames lie. `content` is equal for files that sound the same."""
+
+    first_frame: int
+    frame_count: int
+    duration_s: float
+    content: str
+    damage: str
+    activity_bytes: bytes
+
+    @property
+    def activity(self) -> NDArray[np.float16]:
+        return np.frombuffer(self.activity_bytes, np.float16)
+
+
+class MelCache:
+    def __init__(self, root: Path, mel: MelSettings, channel: int | None = None) -> None:
+        self.mel = mel
+        self.channel = channel
+        identity = [CACHE_VERSION, channel, mel.model_dump(exclude={"window_frames"})]
+        self.folder = root / digest(identity)
+        self._frames_path = self.folder / "frames.f16"
+        self._frame_bytes = mel.bands * np.dtype(np.float16).itemsize
+
+    def frames(self) -> LogMel:
+        """All frames, [frame, band]."""
+        count = self._frames_path.stat().st_size // self._frame_bytes
+        mapped = np.memmap(self._frames_path, np.float16, "r", shape=(count, self.mel.bands))
+        return np.asarray(mapped)
+
+    def fill(self, paths: Sequence[Path]) -> tuple[dict[Path, Entry], dict[Path, str]]:
+        """Decode what is new or changed. Return the entries, and why other files have none."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._frames_path.touch()
+        with closing(sqlite3.connect(self.folder / "index.sqlite", LOCK_TIMEOUT_S)) as index:
+            index.execute(
+                "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, first_frame, "
+                "frame_count, duration_s, content, damage, activity)"
+            )
+            index.execute("CREATE INDEX IF NOT EXISTS by_position ON entries (first_frame)")
+            if self._end(index) * self._frame_bytes > self._frames_path.stat().st_size:
+                raise InputError(f"The mel cache {self.folder} is damaged. Delete that folder.")
+            keys = {path: _key(path) for path in paths}
+            found = {path: _lookup(index, key) for path, key in keys.items()}
+            entries = {path: entry for path, entry in found.items() if entry}
+            failures: dict[Path, str] = {}
+            wanted = [path for path in keys if path not in entries]
+            decoded: dict[Path, tuple[Entry, LogMel]] = {}
+            committed_at = time.monotonic()
+            with progress_bar("Decoding", len(wanted)) as advance:
+                for count, (path, outcome) in enumerate(in_parallel(self._decode, wanted), 1):
+                    if isinstance(outcome, str):
+                        failures[path] = outcome
+                    else:
+                        decoded[path] = outcome
+                    advance()
+                    if count == len(wanted) or time.monotonic() > committed_at + COMMIT_INTERVAL_S:
+                        entries |= self._append(index, keys, decoded)
+                        decoded, committed_at = {}, time.monotonic()
+        return entries, failures
+
+    def _decode(self, path: Path) -> list[tuple[Path, tuple[Entry, LogMel] | str]]:
+        stream = AudioStream(path, self.channel)
+        try:
+            frames = np.concatenate(list(mel_blocks(stream, self.mel)))
+        except UnreadableAudio as error:
+            return [(path, str(error))]
+        duration_s = stream.length / stream.sample_rate
+        content = hashlib.sha256(frames.data).hexdigest()[:16]
+        activity = slot_activity(frames).tobytes()
+        return [
+            (path, (Entry(0, len(frames), duration_s, content, stream.damage, activity), frames))
+        ]
+
+    def _append(
+        self,
+        index: sqlite3.Connection,
+        keys: dict[Path, bytes],
+        decoded: dict[Path, tuple[Entry, LogMel]],
+    ) -> dict[Path, Entry]:
+        entries = {}
+        with index, self._frames_path.open("r+b") as file:
+            index.execute("BEGIN IMMEDIATE")
+            file.seek(self._end(index) * self._frame_bytes)
+            for path, (entry, frames) in decoded.items():
+                stored = _lookup(index, keys[path])
+                if stored is None:
+                    stored = replace(entry, first_frame=file.tell() // self._frame_bytes)
+                    file.write(frames.data)
+                    row = (keys[path], *astuple(stored))
+                    index.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                entries[path] = stored
+            file.flush()
+            os.fsync(file.fileno())
+        return entries
+
+    @staticmethod
+    def _end(index: sqlite3.Connection) -> int:
+        query = "SELECT first_frame + frame_count FROM entries ORDER BY first_frame DESC LIMIT 1"
+        return (index.execute(query).fetchone() or [0])[0]
+
+
+def _key(path: Path) -> bytes:
+    return os.fsencode(f"{os.path.realpath(path)}:{file_stamp(path)}")
+
+
+def _lookup(index: sqlite3.Connection, key: bytes) -> Entry | None:
+    row = index.execute("SELECT * FROM entries WHERE key = ?", (key,)).fetchone()
+    return Entry(*row[1:]) if row else None

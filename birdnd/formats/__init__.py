@@ -1,0 +1,1 @@
+"""Tables that birdnd reads and writes."""

@@ -1,0 +1,183 @@
+"""Every setting as a validated, frozen value. The defaults are in `configs/`."""
+
+import string
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+MIN_SAMPLE_RATE = 1_000
+MAX_SAMPLE_RATE = 1_000_000
+MAX_CHANNELS = 64
+MAX_SPECIES = 20_000
+MAX_TABLE_BYTES = 512 * 2**20
+GROUP_NAMES = string.ascii_uppercase
+NOCALL = "nocall"
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Index = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Rule = Literal["none", "routed", "all", "any", "soft"]
+SubmissionFormat = Literal["labels", "pairs", "scores"]
+Objective = Literal["row_f1", "accuracy"]
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the lower bound first")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class DataSettings(Frozen):
+    root: Location
+    noise: Location | None
+    nocall: Location | None
+    unlabelled: Location | None
+
+
+class SplitSettings(Frozen):
+    folds: Annotated[Count, Field(ge=2, le=100)]
+    fold: Index
+    by: str
+    groups: Annotated[Count, Field(le=len(GROUP_NAMES))]
+    seed: Index
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold >= self.folds:
+            raise ValueError(f"split.fold counts from 0, so it must be below {self.folds}")
+        return self
+
+
+class MelSettings(Frozen):
+    sample_rate: Annotated[Count, Field(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)]
+    fft_size: Annotated[Count, Field(le=2**16)]
+    hop_size: Count
+    bands: Annotated[Count, Field(ge=32, le=1024)]
+    min_hz: NonNegative
+    max_hz: Positive
+    window_frames: Annotated[Count, Field(ge=32, le=4096)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.min_hz < self.max_hz <= self.sample_rate / 2:
+            raise ValueError("mel.max_hz must lie between mel.min_hz and half of mel.sample_rate")
+        if self.hop_size > self.fft_size:
+            raise ValueError("mel.hop_size must not exceed mel.fft_size")
+        return self
+
+    @property
+    def frame_s(self) -> float:
+        return self.hop_size / self.sample_rate
+
+    @property
+    def window_s(self) -> float:
+        return self.window_frames * self.hop_size / self.sample_rate
+
+
+class BackboneSettings(Frozen):
+    name: str
+    pretrained: bool
+    file: Location | None
+
+
+class CrossEntropySettings(Frozen):
+    name: Literal["ce"]
+
+
+class LqSettings(Frozen):
+    name: Literal["lq"]
+    q: Annotated[float, Field(gt=0, le=1)]
+
+
+class LsoftSettings(Frozen):
+    name: Literal["lsoft"]
+    beta: Annotated[float, Field(gt=0, le=1)]
+
+
+LossSettings = Annotated[
+    CrossEntropySettings | LqSettings | LsoftSettings, Field(discriminator="name")
+]
+
+
+class AugmentSettings(Frozen):
+    mix: Share
+    gain_db: NonNegative
+    background: Share
+    coloured_noise: Share
+    snr_db: Range
+    distance_db: NonNegative
+    shift_bands: Index
+    stretch: Annotated[float, Field(ge=0, lt=1)]
+    mask_bands: Share
+    mask_frames: Share
+
+
+class TrainSettings(Frozen):
+    steps: Count | None
+    batch_size: Annotated[Count, Field(ge=2)]
+    lr: Positive
+    weight_decay: NonNegative
+    balance: Share
+    nocall_share: Annotated[float, Field(ge=0, le=0.5)]
+    precision: Literal["auto", "fp32", "bf16"]
+    checkpoint_s: NonNegative
+
+
+class DetectorSettings(Frozen):
+    name: Literal["oe"]
+    trunk: Literal["shared", "own"]
+
+
+class Recipe(Frozen):
+    """How one network is trained."""
+
+    backbone: BackboneSettings
+    loss: LossSettings
+    augment: AugmentSettings
+    train: TrainSettings
+
+
+class GateSettings(Frozen):
+    rule: Literal["auto", Rule]
+
+
+class TuneSettings(Frozen):
+    nocall_share: Annotated[float, Field(ge=0, lt=1)]
+    objective: Objective
+
+
+class SubmissionSettings(Frozen):
+    format: SubmissionFormat | None
+    path: Location
+
+
+class Settings(Recipe):
+    """All the keys of the command line."""
+
+    data: DataSettings
+    split: SplitSettings
+    mel: MelSettings
+    detector: DetectorSettings
+    gate: GateSettings
+    tune: TuneSettings
+    submission: SubmissionSettings
+    out: Location
+    cache: Location
+    model: Location
+    input: Location | None
+    results: Location | None
+    labels: Location | None
+    group: str | None
+    seed: Index
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]

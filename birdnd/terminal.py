@@ -1,0 +1,73 @@
+"""Messages, tables and progress bars."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+
+LOG_INTERVAL_S = 30
+
+
+def _console(stderr: bool = False) -> Console:
+    # Labels and paths are the user's text, so nothing in them may be read as markup.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(message: str) -> None:
+    _console().print(message, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    _console(stderr=True).print(message, style="yellow", soft_wrap=True)
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = [Column(name, overflow="fold") for name in header]
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    console = _console()
+    if not console.is_terminal:
+        console.width = 200
+    say(f"\n{title}")
+    console.print(table)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Yield a function that counts one unit of work. A log file gets a line now and then."""
+    console = _console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        disable=not console.is_terminal or done == total,
+    )
+    task_id = bar.add_task(title, total=total, completed=done)
+    task = bar.tasks[0]
+    logged_at = time.monotonic()
+
+    def advance() -> None:
+        nonlocal logged_at
+        bar.advance(task_id)
+        if bar.disable and time.monotonic() - logged_at > LOG_INTERVAL_S:
+            logged_at = time.monotonic()
+            left = (
+                "" if task.time_remaining is None else f", {timedelta(0, task.time_remaining)} left"
+            )
+            console.print(f"{title}: {task.completed:.0f}/{total}{left}", soft_wrap=True)
+
+    with bar:
+        yield advance

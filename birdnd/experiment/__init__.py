@@ -1,0 +1,1 @@
+"""The experiment folder and the runs in it."""

@@ -1,0 +1,76 @@
+"""What an experiment remembers, so that later commands need only `out=`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from birdnd.errors import InputError
+from birdnd.settings import Settings
+from birdnd.storage import write_json
+
+RECORD_NAME = "experiment.json"
+
+
+def _read(out: Path) -> dict[str, Any]:
+    path = out / RECORD_NAME
+    if not path.is_file():
+        return {"listing": None, "paths": {}, "keys": {}}
+    try:
+        record = json.loads(path.read_bytes())
+        return {name: record[name] for name in ("listing", "paths", "keys")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not birdnd's record. Choose another folder with out=."
+        ) from error
+
+
+def recorded_keys(out: Path) -> dict[str, Any]:
+    """The corpus, split, mel and cache keys of the experiment; none if it is new."""
+    record = _read(out)
+    paths = {
+        key: path and os.path.normpath(out.resolve() / path)
+        for key, path in record["paths"].items()
+    }
+    return record["keys"] | paths
+
+
+def check_fits(settings: Settings, listing: str) -> None:
+    """Refuse a corpus or split that would make the experiment's runs incomparable.
+
+    `listing` names the corpus by its files and labels, so a corpus that has moved still fits.
+    """
+    out, recorded = settings.out, recorded_keys(settings.out)
+    if not recorded:
+        return
+    same_place = Path(recorded["data.root"]).resolve() == settings.data.root.resolve()
+    if not same_place and listing != _read(out)["listing"]:
+        raise InputError(
+            f"{out} is an experiment on the corpus {recorded['data.root']}, not on "
+            f"{settings.data.root}. Give the new corpus a folder of its own with out=."
+        )
+    for name, value in settings.split:
+        if recorded[f"split.{name}"] != value and any((out / "runs").glob("*")):
+            raise InputError(
+                f"The runs in {out} use split.{name}={recorded[f'split.{name}']}. "
+                "Give another split a folder of its own with out=."
+            )
+
+
+def write_record(settings: Settings, listing: str) -> None:
+    keys = {f"split.{name}": value for name, value in settings.split}
+    keys |= {f"mel.{name}": value for name, value in settings.mel}
+    keys |= {f"data.{name}": value for name, value in settings.data} | {"cache": settings.cache}
+    paths = {
+        key: _portable(keys.pop(key), settings.out)
+        for key in list(keys)
+        if isinstance(keys[key], Path)
+    }
+    write_json(settings.out / RECORD_NAME, {"listing": listing, "paths": paths, "keys": keys})
+
+
+def _portable(path: Path, out: Path) -> str:
+    """Relative within the working folder, so that a project can be moved or copied whole."""
+    path, out = path.resolve(), out.resolve()
+    inside = all(each.is_relative_to(Path.cwd()) for each in (path, out))
+    return os.path.relpath(path, out) if inside else str(path)

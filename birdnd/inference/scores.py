@@ -1,0 +1,42 @@
+"""One recording's window scores, and what they say about any stretch of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats
+from birdnd.settings import MelSettings
+
+
+@dataclass(frozen=True)
+class FileScores:
+    """`length` counts samples at the file's own rate, and is 0 if nothing could be read."""
+
+    path: Path
+    sample_rate: int
+    length: int
+    damage: str
+    logits: Floats
+    outlier: Floats
+
+    @property
+    def status(self) -> Literal["ok", "partial", "failed"]:
+        return "failed" if not self.length else "partial" if self.damage else "ok"
+
+    @property
+    def duration_s(self) -> float:
+        return self.length / self.sample_rate if self.length else 0.0
+
+    def spans(self, mel: MelSettings, hop_frames: int) -> tuple[Floats, Floats]:
+        """Each window's start and end in seconds, never past the end of the file."""
+        starts = np.arange(len(self.logits)) * hop_frames * mel.hop_size
+        ends = (starts + mel.window_frames * mel.hop_size) / mel.sample_rate
+        return starts / mel.sample_rate, ends.clip(max=self.duration_s)
+
+
+def overlapping(starts: Floats, ends: Floats, start_s: float, end_s: float) -> Flags:
+    """The spans that share with the stretch at least half of whichever is shorter."""
+    shared = np.minimum(ends, end_s) - np.maximum(starts, start_s)
+    return shared >= np.minimum(ends - starts, end_s - start_s) / 2

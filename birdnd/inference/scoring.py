@@ -1,0 +1,99 @@
+"""Streaming recordings through an engine, with decoding and the network overlapped."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from birdnd.arrays import Floats
+from birdnd.audio.decode import AudioStream, UnreadableAudio
+from birdnd.audio.mel import LogMel
+from birdnd.audio.windows import stream_windows
+from birdnd.audio.workers import in_parallel
+from birdnd.inference.engine import Engine
+from birdnd.inference.scores import FileScores
+
+
+@dataclass
+class _Batch:
+    """Windows from any number of files, and the files that end within it."""
+
+    windows: list[LogMel] = field(default_factory=list)
+    owners: list[Path] = field(default_factory=list)
+    ended: list[AudioStream] = field(default_factory=list)
+
+
+def score_files(
+    engine: Engine, paths: Sequence[Path], hop_frames: int, channel: int | None = None
+) -> Iterator[FileScores]:
+    """Yield each file's scores as it is finished, in no set order."""
+    mel = engine.info.mel
+
+    def decode(path: Path) -> Iterator[tuple[AudioStream, LogMel | None]]:
+        stream = AudioStream(path, channel)
+        try:
+            for windows in stream_windows(stream, mel, hop_frames):
+                yield stream, windows
+        except UnreadableAudio as error:
+            stream.damage = str(error)
+        yield stream, None
+
+    logits: dict[Path, list[Floats]] = defaultdict(list)
+    outlier: dict[Path, list[Floats]] = defaultdict(list)
+    batches = _batched(in_parallel(decode, paths), engine.batch_size)
+    for batch, scored in _scored(engine, batches):
+        if scored:
+            for path, species, groups in zip(batch.owners, *scored, strict=True):
+                logits[path].append(species)
+                outlier[path].append(groups)
+        for stream in batch.ended:
+            yield FileScores(
+                path=stream.path,
+                sample_rate=stream.sample_rate,
+                length=stream.length,
+                damage=stream.damage,
+                logits=_stacked(logits.pop(stream.path, []), len(engine.info.species)),
+                outlier=_stacked(outlier.pop(stream.path, []), len(engine.decision.cutoffs)),
+            )
+
+
+def _stacked(rows: list[Floats], width: int) -> Floats:
+    return np.array(rows, np.float32).reshape(-1, width)
+
+
+def _batched(pieces: Iterable[tuple[AudioStream, LogMel | None]], size: int) -> Iterator[_Batch]:
+    batch = _Batch()
+    for stream, windows in pieces:
+        if windows is None:
+            batch.ended.append(stream)
+            continue
+        for window in windows:
+            if len(batch.windows) == size:
+                yield batch
+                batch = _Batch()
+            batch.windows.append(window)
+            batch.owners.append(stream.path)
+    yield batch
+
+
+def _scored(
+    engine: Engine, batches: Iterable[_Batch]
+) -> Iterator[tuple[_Batch, tuple[Floats, Floats] | None]]:
+    """On a CPU, a batch per core is faster than all cores on each batch."""
+
+    def score(batch: _Batch) -> tuple[_Batch, tuple[Floats, Floats] | None]:
+        return batch, engine.score(np.stack(batch.windows)) if batch.windows else None
+
+    workers = torch.get_num_threads() if engine.device.type == "cpu" else 1
+    running: deque[Future[tuple[_Batch, tuple[Floats, Floats] | None]]] = deque()
+    with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        for batch in batches:
+            running.append(pool.submit(score, batch))
+            if len(running) > workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,73 @@
+"""timm CNNs as trunks, with weights that never come from a pickle."""
+
+from pathlib import Path
+
+import timm
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from birdnd.errors import InputError, suggestion
+from birdnd.settings import BackboneSettings
+
+WEIGHTS_NAME = "model.safetensors"
+OTHER_WEIGHTS = (
+    "Use backbone.file=PATH for a local .safetensors file, "
+    "or backbone.pretrained=false for random weights."
+)
+
+
+def check_backbone(name: str) -> None:
+    # Names with a prefix would make timm read a config from a hub or a folder.
+    if ":" in name or not timm.is_model(name):
+        raise InputError(
+            f"timm has no model '{name}'.{suggestion(name, timm.list_models())} "
+            "Set backbone= to the name of a timm CNN."
+        )
+
+
+def bare_trunk(name: str) -> nn.Module:
+    """A trunk with random weights."""
+    check_backbone(name)
+    return timm.create_model(name.partition(".")[0], in_chans=1, num_classes=0)
+
+
+def starting_trunk(backbone: BackboneSettings) -> nn.Module:
+    """A trunk with the weights that training starts from."""
+    if not backbone.pretrained and backbone.file is None:
+        return bare_trunk(backbone.name)
+    check_backbone(backbone.name)
+    path = backbone.file or _download(backbone.name)
+    try:
+        return timm.create_model(
+            backbone.name,
+            pretrained=True,
+            pretrained_cfg_overlay={"state_dict": load_file(path)},
+            in_chans=1,
+            num_classes=0,
+        )
+    except (SafetensorError, RuntimeError, KeyError) as error:
+        raise InputError(
+            f"{path} does not hold safetensors weights for {backbone.name}. {OTHER_WEIGHTS}"
+        ) from error
+
+
+def _download(name: str) -> Path:
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        raise InputError(f"timm has no published weights for {name}. {OTHER_WEIGHTS}")
+    cached = try_to_load_from_cache(config.hf_hub_id, WEIGHTS_NAME)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(config.hf_hub_id, WEIGHTS_NAME))
+    except Exception as error:
+        # The hub's client passes on whatever its HTTP library raises.
+        raise InputError(
+            f"The weights of {name} could not be downloaded from huggingface.co "
+            f"({type(error).__name__}). {OTHER_WEIGHTS}"
+        ) from error

@@ -1,0 +1,73 @@
+"""The one rule that turns logits into calls, for tuning, evaluation and prediction alike.
+
+logits: [window, species]. outlier: the detectors' outlier logits, [window, group], with NaN
+where a detector is absent or was not run. group_of: [species].
+"""
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.settings import Frozen, Rule
+
+# A cutoff that no logit passes. It is finite so that JSON can hold it.
+OPEN = 1e9
+# Beyond this a probability is 0 or 1, and twice this would overflow exp in 32 bits.
+LOGIT_LIMIT = 40.0
+# The logit of something that cannot be there, such as a bird in digital silence.
+IMPOSSIBLE = -LOGIT_LIMIT
+
+
+class Decision(Frozen):
+    """A gate rule with its tuned logits: a threshold per species and a cutoff per group."""
+
+    rule: Rule
+    thresholds: tuple[float, ...]
+    cutoffs: tuple[float, ...]
+
+
+def gated_logits(logits: Floats, outlier: Floats, group_of: Integers, rule: Rule) -> Floats:
+    """The logits that are ranked and thresholded. Only `soft` changes them."""
+    if rule != "soft":
+        return logits
+    odds_absent = np.exp(-logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT))
+    odds_outlier = np.nan_to_num(np.exp(outlier.clip(max=LOGIT_LIMIT)))[:, group_of]
+    # The logit of p(species) * p(normal), in a form that does not saturate near 1.
+    return -np.log(odds_absent + odds_outlier + odds_absent * odds_outlier)
+
+
+def vetoed_groups(outlier: Floats, cutoffs: Floats, rule: Rule) -> Flags:
+    """Which groups' calls the gate removes in each window, [window, group]."""
+    objects = outlier > cutoffs
+    if rule == "routed":
+        return objects
+    if rule in ("all", "any"):
+        verdict = objects.sum(axis=1) >= (len(cutoffs) if rule == "all" else 1)
+        return np.broadcast_to(verdict[:, None], objects.shape)
+    return np.zeros_like(objects)
+
+
+def ungated_calls(logits: Floats, decision: Decision) -> Flags:
+    """What the classifier would call at these thresholds. The gate only takes from this."""
+    return (logits > np.array(decision.thresholds)) & (logits > IMPOSSIBLE)
+
+
+def decide(logits: Floats, outlier: Floats, group_of: Integers, decision: Decision) -> Flags:
+    """The calls, [window, species]. A window without any is nocall."""
+    above = ungated_calls(gated_logits(logits, outlier, group_of, decision.rule), decision)
+    vetoed = vetoed_groups(outlier, np.array(decision.cutoffs), decision.rule)
+    return above & ~vetoed[:, group_of]
+
+
+def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> Flags:
+    """Where a detector's logit can change a call or a score, [window, group]."""
+    needed = np.full((len(logits), len(decision.cutoffs)), decision.rule == "soft")
+    windows, species = np.nonzero(ungated_calls(logits, decision))
+    if decision.rule == "routed":
+        needed[windows, group_of[species]] = True
+    elif decision.rule in ("all", "any"):
+        needed[windows] = True
+    return needed
+
+
+def probability(logits: Floats) -> Floats:
+    return 1 / (1 + np.exp(-logits.astype(np.float64).clip(min=-700)))

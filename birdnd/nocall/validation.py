@@ -1,0 +1,104 @@
+"""Stored validation logits, and how their rows are weighted to resemble field audio."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.nocall.decision import IMPOSSIBLE, Decision, decide
+from birdnd.report.metrics import row_f1
+from birdnd.storage import write_bytes
+
+
+class Kind(IntEnum):
+    BIRD = 0
+    # A held-out bird moved in pitch, which stands in for a species outside the corpus.
+    # These come in pairs, one moved up and one down.
+    STRANGER = 1
+    NOISE = 2
+    # From a recording known to hold no target species.
+    NOCALL = 3
+
+
+# Real nocall is mostly other birds. Recorded nocall, where there is some, counts for half.
+NOCALL_MIX = {Kind.STRANGER: 2, Kind.NOISE: 1, Kind.NOCALL: 3}
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One run's logits [row, output]. `source` [row, species] is what each row was cut from."""
+
+    logits: Floats
+    source: Flags
+    kind: Integers
+    recording: Integers
+    fold: Integers
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, save({name: np.ascontiguousarray(a) for name, a in vars(self).items()}))
+
+    @classmethod
+    def read(cls, path: Path) -> "Validation":
+        return cls(**load_file(path))
+
+    @property
+    def truth(self) -> Flags:
+        return self.source & (self.kind == Kind.BIRD)[:, None]
+
+    def evidence(self, outlier: Floats, group_of: Integers, nocall_share: float) -> "Evidence":
+        """The classifier's rows as threshold search takes them, with the detectors' logits.
+
+        A stranger's own species is struck out, since naming it would be no mistake. What is left
+        draws about half the false calls of a bird never heard, so the harder of a pair counts.
+        """
+        is_stranger = self.kind == Kind.STRANGER
+        logits = np.where(self.source & is_stranger[:, None], IMPOSSIBLE, self.logits)
+        pairs = np.flatnonzero(is_stranger).reshape(-1, 2)
+        easier = logits.max(axis=1)[pairs].argmin(axis=1)
+        kept = np.ones(len(logits), bool)
+        kept[pairs[np.arange(len(pairs)), easier]] = False
+
+        counts = np.bincount(self.kind[kept], minlength=len(Kind))
+        shares = np.array([NOCALL_MIX.get(kind, 0) for kind in Kind]) * (counts > 0)
+        shares = nocall_share * shares / max(shares.sum(), 1)
+        shares[Kind.BIRD] = 1 - nocall_share
+        weights = (shares / np.maximum(counts, 1))[self.kind]
+        every = Evidence(logits, outlier, self.truth, weights, self.recording, self.kind, group_of)
+        return every.subset(kept)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from."""
+
+    logits: Floats
+    outlier: Floats
+    truth: Flags
+    weights: Floats
+    recording: Integers
+    kind: Integers
+    group_of: Integers
+
+    def subset(self, rows: Flags) -> "Evidence":
+        per_row = {name: array[rows] for name, array in vars(self).items() if name != "group_of"}
+        return replace(self, **per_row)
+
+    def calls(self, decision: Decision) -> Flags:
+        return decide(self.logits, self.outlier, self.group_of, decision)
+
+    def weighted_f1(self, decision: Decision) -> float:
+        """The row F1, or a subset's part of it."""
+        return float(row_f1(self.truth, self.calls(decision)) @ self.weights)
+
+
+def detector_rows(
+    kind: Integers, truth: Flags, group_of: Integers, group: int
+) -> tuple[Flags, Flags]:
+    """Which rows a detector is judged on, and which of all rows are outliers to it.
+
+    A window with any species of the group is normal. A stranger may be taken for either.
+    """
+    return kind != Kind.STRANGER, np.logical_not(truth[:, group_of == group].any(axis=1))

@@ -1,0 +1,58 @@
+"""Augmenting whole batches of mel power, [window, frame, band], on their device.
+
+Unrelated sounds add in power, so mixing here stands in for mixing the audio.
+"""
+
+import torch
+from torch import Tensor
+
+from birdnd.models.networks import level
+
+# From the lowest band to the highest: brown noise falls, blue noise rises.
+NOISE_TILT_DB = (-30.0, 10.0)
+# How much the log power of noise varies. Wider bands average more FFT bins.
+NOISE_SPREAD = (0.8, 0.25)
+
+
+def uniform(like: Tensor, low: float, high: float) -> Tensor:
+    """One value per window, [window, 1, 1]."""
+    return like.new_empty(len(like), 1, 1).uniform_(low, high)
+
+
+def from_db(decibels: Tensor) -> Tensor:
+    return torch.pow(10, decibels / 10)
+
+
+def unit_level(power: Tensor) -> Tensor:
+    return power / level(power)
+
+
+def tilt(power: Tensor, low_db: float, high_db: float) -> Tensor:
+    """Change the top band by a random amount, and lower bands by less, as distance does."""
+    height = torch.linspace(0, 1, power.shape[2], device=power.device)
+    return power * from_db(uniform(power, low_db, high_db) * height)
+
+
+def coloured_noise(like: Tensor) -> Tensor:
+    spread = torch.linspace(*NOISE_SPREAD, like.shape[2], device=like.device)
+    return unit_level(tilt((torch.randn_like(like) * spread).exp_(), *NOISE_TILT_DB))
+
+
+def shift_bands(power: Tensor, shifts: Tensor) -> Tensor:
+    """Move each window up by its number of bands, repeating the edge band. shifts: [window]."""
+    bands = power.shape[2]
+    source = (torch.arange(bands, device=power.device) - shifts[:, None, None]).clamp(0, bands - 1)
+    return power.gather(2, source.expand_as(power))
+
+
+def mask(power: Tensor, dim: int, widest: float) -> Tensor:
+    """Blank a random span, up to the share `widest` of the frames (dim 1) or bands (dim 2)."""
+    if not widest:
+        return power
+    position = torch.linspace(0, 1, power.shape[dim], device=power.device)
+    position = position[:, None] if dim == 1 else position
+    width = uniform(power, 0, widest)
+    start = uniform(power, 0, 1) * (1 - width)
+    # Each band's geometric mean is about its background.
+    background = power[:, ::8].log().mean(dim=1, keepdim=True).exp()
+    return torch.where((position >= start) & (position < start + width), background, power)

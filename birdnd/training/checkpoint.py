@@ -1,0 +1,40 @@
+"""A run's resumable state, as one safetensors file."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from birdnd.models.loading import load_into
+from birdnd.models.model_file import NETWORK, read_weights
+from birdnd.models.networks import Network
+from birdnd.storage import write_bytes
+
+
+def save_checkpoint(
+    path: Path, network: Network, optimiser: torch.optim.Optimizer, losses: Tensor
+) -> None:
+    """`losses` has a value for each step taken, so its length is where to resume."""
+    tensors = {f"{NETWORK}.{name}": value for name, value in network.state_dict().items()}
+    for index, state in optimiser.state_dict()["state"].items():
+        tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+    tensors["history.loss"] = losses
+    write_bytes(path, save({name: value.cpu().contiguous() for name, value in tensors.items()}))
+
+
+def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer) -> Tensor:
+    """Load the state, and return the losses so far."""
+    load_into(network, path, NETWORK)
+    parameters = [each for group in optimiser.param_groups for each in group["params"]]
+    states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, array in read_weights(path, "optimiser").items():
+        index, name = key.split(".")
+        value = torch.from_numpy(array)
+        if value.ndim:
+            # Fused optimisers walk memory, so the state must be laid out like its parameter.
+            value = torch.empty_like(parameters[int(index)]).copy_(value)
+        states[int(index)][name] = value
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": dict(states)})
+    return torch.from_numpy(read_weights(path, "history")["loss"])

@@ -1,0 +1,112 @@
+"""The one loop that trains every network."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from birdnd.arrays import Floats
+from birdnd.devices import keep_freed_memory
+from birdnd.errors import InputError
+from birdnd.formats.tables import write_table
+from birdnd.models.networks import Network
+from birdnd.settings import Recipe
+from birdnd.terminal import progress_bar
+from birdnd.training.batches import BatchSource
+from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
+from birdnd.training.losses import binary_loss
+
+WARM_UP_SHARE = 0.05
+# Looking at the loss makes the host wait for the GPU, so it is done seldom.
+CHECK_EVERY_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    recipe: Recipe
+    steps: int
+    seed: int
+    checkpoint: Path
+    metrics: Path
+
+
+def fit(network: Network, batches: BatchSource, plan: Plan) -> None:
+    """Train `network` on its device, going on from the checkpoint if there is one."""
+    train = plan.recipe.train
+    device = next(network.parameters()).device
+    _tune_for(network, device)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=train.weight_decay, fused=True)
+    rates = train.lr * _schedule(plan.steps)
+    losses = torch.zeros(plan.steps, device=device)
+    first = 0
+    if plan.checkpoint.exists():
+        so_far = restore_checkpoint(plan.checkpoint, network, optimiser)
+        first = len(so_far)
+        losses[:first] = so_far
+
+    network.train()
+    saved_at = time.monotonic()
+    with progress_bar(plan.title, plan.steps, first) as advance:
+        for step in range(first, plan.steps):
+            # Seeding each step makes a resumed run equal an unbroken one.
+            rng = np.random.default_rng([plan.seed, step])
+            torch.manual_seed(int(rng.integers(2**63)))
+            inputs, targets = batches(rng)
+            loss = binary_loss(network(inputs), targets, plan.recipe.loss).mean()
+            optimiser.param_groups[0]["lr"] = float(rates[step])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            losses[step] = loss.detach()
+            advance()
+
+            done = step + 1
+            due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
+            if due or done % CHECK_EVERY_STEPS == 0:
+                require_finite(losses[:done], plan.title)
+            if due:
+                history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
+                write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
+                save_checkpoint(plan.checkpoint, network, optimiser, losses[:done])
+                saved_at = time.monotonic()
+    network.eval()
+
+
+def require_finite(values: Tensor, title: str) -> None:
+    if not values.isfinite().all():
+        raise InputError(
+            f"{title} diverged (NaN or infinite values), and no model was written. "
+            "Lower train.lr, or set train.precision=fp32."
+        )
+
+
+def _schedule(steps: int) -> Floats:
+    """A linear warm-up into a cosine decay, as a share of the peak rate."""
+    step = np.arange(steps)
+    return np.minimum((step + 1) / (WARM_UP_SHARE * steps), (1 + np.cos(np.pi * step / steps)) / 2)
+
+
+def _tune_for(network: Network, device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif device.type == "cpu":
+        keep_freed_memory()
+        for module in network.modules():
+            if type(module) is nn.Conv2d and module.groups > 1:
+                _keep_in_fp32(module)
+
+
+def _keep_in_fp32(convolution: nn.Module) -> None:
+    """On a CPU, depthwise gradients take ten times as long in bf16."""
+    plain = convolution.forward
+
+    def forward(inputs: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return plain(inputs.float()).to(inputs.dtype)
+
+    convolution.forward = forward

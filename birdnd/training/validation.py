@@ -1,0 +1,124 @@
+"""The validation windows, which depend on the split alone, so that all runs are comparable."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from birdnd.arrays import Flags, Integers
+from birdnd.audio.activity import SLOT_FRAMES, window_activity
+from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset
+from birdnd.devices import upload
+from birdnd.formats.kaggle import spell
+from birdnd.nocall.validation import Kind, Validation
+from birdnd.settings import NOCALL
+from birdnd.terminal import progress_bar
+from birdnd.training import augment
+from birdnd.training.frames import FrameStore
+
+# Small corpora get more windows from each recording, and more versions of each window.
+WANTED_WINDOWS = 1000
+MOST_PER_RECORDING = 3
+SYNTHETIC_NOISE_ROWS = 32
+# As a share of the bands: about four semitones.
+STRANGER_SHIFT = 0.094
+DISTANT_TILT_DB = (-12.0, 0.0)
+DISTANT_SNR_DB = (0.0, 15.0)
+BATCH_SIZE = 32
+NO_CLIP = -1
+
+
+def plan_rows(dataset: Dataset) -> pd.DataFrame:
+    """A row for each window: its clip, start frame, kind, version and shift in bands.
+
+    Odd versions are made distant. Half of the strangers run backwards.
+    """
+    rows: list[tuple[int, ...]] = []
+    shift = round(STRANGER_SHIFT * dataset.mel.bands)
+    birds = _windows(dataset, dataset.primary >= 0, MOST_PER_RECORDING)
+    for clip, start in birds:
+        for version in range(4 if len(birds) < WANTED_WINDOWS / 2 else 2):
+            rows.append((clip, start, Kind.BIRD, version, 0))
+            rows += [(clip, start, Kind.STRANGER, version, way * shift) for way in (1, -1)]
+    for kind, primary in ((Kind.NOISE, NOISE_CLIP), (Kind.NOCALL, NOCALL_CLIP)):
+        for clip, start in _windows(dataset, dataset.primary == primary, WANTED_WINDOWS):
+            rows += [(clip, start, kind, version, 0) for version in range(2)]
+    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0)] * SYNTHETIC_NOISE_ROWS
+    return pd.DataFrame(rows, columns=["clip", "start", "kind", "version", "shift"], dtype=np.intp)
+
+
+def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]]:
+    """The most active windows of the held-out clips, without overlap."""
+    clips = np.flatnonzero(wanted & dataset.held_out)
+    size = dataset.mel.window_frames
+    windows = []
+    for clip in clips.tolist():
+        activity = window_activity(dataset.activity[clip], size)
+        starts = np.arange(len(activity)) * SLOT_FRAMES
+        starts = starts.clip(max=max(dataset.frame_count[clip] - size, 0))
+        # A bird's label is only credible for windows nearly as active as its best.
+        least = activity.max() / 2 if dataset.primary[clip] >= 0 else 0
+        for _ in range(np.clip(WANTED_WINDOWS // len(clips), 1, most)):
+            best = activity.argmax()
+            if activity[best] < least:
+                break
+            windows.append((clip, int(starts[best])))
+            activity[np.abs(starts - starts[best]) < size] = -1
+    return windows
+
+
+def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
+    mel = store.dataset.mel
+    for first in range(0, len(rows), BATCH_SIZE):
+        clip, start, kind, version, shift = rows.iloc[first : first + BATCH_SIZE].to_numpy().T
+        rng = np.random.default_rng([store.dataset.seed, first])
+        torch.manual_seed(int(rng.integers(2**63)))
+        is_stranger = kind == Kind.STRANGER
+        offsets = np.arange(mel.window_frames) + (version[:, None] // 2) * (mel.window_frames // 3)
+        offsets %= mel.window_frames
+        backwards = is_stranger & (rng.random(len(clip)) < 0.5)
+        power = store.power(clip, start, np.where(backwards[:, None], offsets[:, ::-1], offsets))
+        power = augment.shift_bands(power, upload(shift.copy(), store.device))
+        noise = augment.coloured_noise(power)
+        distant = augment.unit_level(augment.tilt(power, *DISTANT_TILT_DB))
+        distant += noise * augment.from_db(-augment.uniform(power, *DISTANT_SNR_DB))
+        power = torch.where(upload(version % 2 == 1, store.device)[:, None, None], distant, power)
+        yield torch.where(upload(clip == NO_CLIP, store.device)[:, None, None], noise, power)
+
+
+def validate(
+    network: Callable[[Tensor], Tensor], store: FrameStore, rows: pd.DataFrame
+) -> Validation:
+    dataset = store.dataset
+    logits = []
+    with torch.inference_mode(), progress_bar("Validating", -(-len(rows) // BATCH_SIZE)) as advance:
+        for power in _batches(store, rows):
+            logits.append(network(power))
+            advance()
+    clip: Integers = rows["clip"].to_numpy()
+    kind = rows["kind"].to_numpy()
+    return Validation(
+        logits=torch.cat(logits).cpu().numpy(),
+        source=dataset.truth(clip) & (clip != NO_CLIP)[:, None],
+        kind=kind,
+        recording=np.where(clip == NO_CLIP, -1 - np.arange(len(clip)), dataset.recording[clip]),
+        fold=np.full(len(clip), dataset.validation_fold),
+    )
+
+
+def describe_rows(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
+    """The same rows for people to read."""
+    described = [
+        (
+            "" if clip == NO_CLIP else dataset.clips[clip].name,
+            start * dataset.mel.frame_s,
+            dataset.validation_fold,
+            Kind(kind).name.lower(),
+            version,
+            " ".join(map(spell, dataset.clips[clip].species)) if kind == Kind.BIRD else NOCALL,
+        )
+        for clip, start, kind, version, _ in rows.to_numpy().tolist()
+    ]
+    return pd.DataFrame(described, columns=["file", "start_s", "fold", "kind", "version", "birds"])

@@ -1,0 +1,65 @@
+"""The command line: split the arguments, call the stage, turn errors into messages."""
+
+import importlib
+import sqlite3
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from birdnd.errors import InputError, suggestion
+from birdnd.usage import COMMANDS, help_text
+
+DONE, BAD_INPUT, UNREADABLE_FILES, INTERRUPTED = 0, 2, 3, 130
+SWEEP_FLAGS = {"-m", "--multirun"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except InputError as error:
+        message = str(error)
+    except (OSError, sqlite3.OperationalError) as error:
+        message = f"{error}. Check the path, its permissions and the free space, then run again."
+    except KeyboardInterrupt:
+        print("birdnd: interrupted. The same command goes on where it stopped.", file=sys.stderr)
+        return INTERRUPTED
+    print(f"birdnd: {message}", file=sys.stderr)
+    return BAD_INPUT
+
+
+def _dispatch(arguments: list[str]) -> int:
+    flags = {argument for argument in arguments if argument.startswith("-")}
+    words = [argument for argument in arguments if argument not in flags]
+    name = words.pop(0) if words else None
+    if "--version" in flags:
+        print(f"birdnd {version('birdnd')}")
+        return DONE
+    if name is None or flags & {"-h", "--help"}:
+        print(help_text(name))
+        return DONE
+    if name not in COMMANDS:
+        raise InputError(
+            f"There is no command '{name}'.{suggestion(name, COMMANDS)} "
+            f"Choose from {', '.join(COMMANDS)}."
+        )
+    if unknown := flags - SWEEP_FLAGS - ({"--submission"} if name == "predict" else set()):
+        raise InputError(
+            f"{name} has no option {min(unknown)}. "
+            f"Settings are given as key=value: see `birdnd {name} --help`."
+        )
+    if name == "train":
+        if not words or words[0] not in ("classifier", "detector"):
+            raise InputError("Say what to train: `train classifier` or `train detector group=A`.")
+        name = f"train_{words.pop(0)}"
+    elif name == "predict":
+        if "--submission" not in flags:
+            raise InputError("Say what to predict: `predict --submission`.")
+        name = "submit"
+
+    # Imported late, so that help and mistakes are answered without loading torch.
+    from birdnd.config import parse_jobs
+
+    jobs = parse_jobs(words, sweep=bool(flags & SWEEP_FLAGS))
+    every_file_whole = importlib.import_module(f"birdnd.stages.{name}").main(jobs)
+    return DONE if every_file_whole else UNREADABLE_FILES

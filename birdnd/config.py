@@ -1,0 +1,191 @@
+"""From Hydra overrides to validated settings, one job for each point of a sweep."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from birdnd.errors import InputError, suggestion
+from birdnd.experiment.record import recorded_keys
+from birdnd.settings import Recipe, Settings
+from birdnd.storage import digest
+
+Role = Literal["classifier", "detector"]
+
+CONFIGS = Path(__file__).with_name("configs")
+GROUPS = ("backbone", "loss", "augment", "detector")
+ROLE_KEY = re.compile(rf"(classifier|detector)\.((?:{'|'.join(Recipe.model_fields)})(?:\..+)?)")
+# These are taken as typed, so that spaces, brackets and accents need no quoting for Hydra.
+TEXT_KEYS = frozenset(
+    {"data.root", "data.noise", "data.nocall", "data.unlabelled", "backbone.file", "split.by"}
+    | {"out", "cache", "model", "submission.path", "input", "results", "labels", "group"}
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One set of overrides. `swept` are the keys that differ from job to job."""
+
+    overrides: Mapping[str, str]
+    swept: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{key}={self.overrides[key]}" for key in self.swept)
+
+    @property
+    def folder_name(self) -> str:
+        """Like seed-1. A label that has to be changed more than that gets a hash as well."""
+        name = self.label.replace("=", "-").replace(" ", "_")
+        safe = re.sub(r"[^\w.-]+", "_", name)[:100]
+        return safe if safe == name else f"{safe}-{digest(self.label)}"
+
+    def settings(self, role: Role = "classifier") -> Settings:
+        """The settings with the keys for `role` applied, and the experiment's own filled in."""
+        shared: dict[str, str] = {}
+        own: dict[str, str] = {}
+        for key, value in self.overrides.items():
+            match = ROLE_KEY.fullmatch(key)
+            if not match:
+                shared[key] = value
+            elif match[1] == role:
+                own[match[2]] = value
+        # A role with a loss of its own has no use for the parameters of the common one.
+        kept = {key: value for key, value in shared.items() if key.split(".")[0] not in own}
+        return _settings(kept | own)
+
+
+def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
+    """Expand the overrides, and check every job before any is run."""
+    choices: dict[str, list[str]] = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals or not key:
+            raise InputError(
+                f"'{argument}' is not of the form key=value. "
+                "Put a value with spaces in quotes, and no spaces around the = sign."
+            )
+        key = key.lstrip("+")
+        choices[key] = _choices(key, value, sweep)
+    swept = tuple(key for key, values in choices.items() if len(values) > 1)
+    if swept and not sweep:
+        raise InputError(f"{swept[0]} has several values. Add -m to sweep over them.")
+    jobs = [
+        Job(dict(zip(choices, each, strict=True)), swept) for each in product(*choices.values())
+    ]
+    for job in jobs:
+        job.settings("classifier")
+        job.settings("detector")
+    return jobs
+
+
+def _choices(key: str, value: str, sweep: bool) -> list[str]:
+    if not value:
+        raise InputError(f"{key}= has no value. Give one, or leave the key out.")
+    if _without_role(key) in TEXT_KEYS:
+        if len(value) > 2 and value[0] == value[-1] in "'\"" and value[0] not in value[1:-1]:
+            return [value[1:-1]]
+        listed = key == "group" or (sweep and key != "out" and not Path(value).exists())
+        return [part.strip("'\"") for part in value.split(",")] if listed else [value]
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+        if parsed.is_sweep_override():
+            return list(parsed.sweep_string_iterator())
+    except HydraException as error:
+        raise InputError(
+            f"The value in {key}={value} cannot be read. Write a list as [1,2] and a sweep as 1,2."
+        ) from error
+    return [value]
+
+
+def _without_role(key: str) -> str:
+    match = ROLE_KEY.fullmatch(key)
+    return match[2] if match else key
+
+
+def _settings(overrides: dict[str, str]) -> Settings:
+    if overrides.get("backbone", "") not in ["", *_options("backbone")]:
+        overrides = {"backbone.name": overrides.pop("backbone"), **overrides}
+    config = _compose(tuple((key, overrides[key]) for key in GROUPS if key in overrides)).copy()
+    known = list(_leaves(OmegaConf.to_container(config)))
+    try:
+        for key, value in overrides.items():
+            if key in known:
+                OmegaConf.update(config, key, _value(key, value), merge=False)
+            elif key not in GROUPS:
+                raise _unknown_key(key, known)
+        for key, recorded in recorded_keys(Path(str(config.out)).expanduser()).items():
+            if key not in overrides:
+                OmegaConf.update(config, key, recorded)
+        return Settings.model_validate(OmegaConf.to_container(config, resolve=True))
+    except OmegaConfBaseException as error:
+        raise InputError(
+            f"{error.full_key} cannot be read: {str(error).splitlines()[0]}. "
+            "${...} must name another key; write \\${ for the characters themselves."
+        ) from error
+    except ValidationError as error:
+        raise _bad_value(error) from error
+
+
+def _value(key: str, text: str) -> Any:
+    if key in TEXT_KEYS:
+        return None if text == "null" else text
+    return OverridesParser.create().parse_override(f"key={text}").value()
+
+
+@cache
+def _compose(groups: tuple[tuple[str, str], ...]) -> DictConfig:
+    for group, option in groups:
+        if option not in _options(group):
+            raise InputError(
+                f"There is no {group}={option}. Choose from {', '.join(_options(group))}."
+            )
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return hydra.compose("config", [f"{group}={option}" for group, option in groups])
+
+
+def _options(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIGS / group).glob("*.yaml"))
+
+
+def _leaves(tree: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key
+
+
+def _unknown_key(key: str, known: list[str]) -> InputError:
+    group, _, parameter = key.partition(".")
+    owners = [
+        f"{group}={option}"
+        for option in (_options(group) if group in GROUPS else [])
+        if parameter in OmegaConf.load(CONFIGS / group / f"{option}.yaml")
+    ]
+    if owners:
+        return InputError(f"{key} is a setting of {' or '.join(owners)}. Add that, or drop {key}.")
+    hint = suggestion(key, [*known, *GROUPS])
+    return InputError(f"There is no key {key}.{hint} `birdnd --help` lists the main keys.")
+
+
+def _bad_value(error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    reason = first["msg"].removeprefix("Value error, ")
+    if isinstance(first["input"], dict):
+        return InputError(f"{reason}.")
+    place = [part for part in first["loc"] if isinstance(part, str)]
+    key = ".".join(dict.fromkeys([place[0], place[-1]]))
+    if key == "device":
+        reason = "choose from auto, cpu, cuda, cuda:N and mps"
+    return InputError(f"{key}={first['input']} is not valid: {reason[0].lower()}{reason[1:]}.")

@@ -1,0 +1,10 @@
+mix: 0
+gain_db: 0
+background: 0
+coloured_noise: 0
+snr_db: [0, 20]
+distance_db: 0
+shift_bands: 0
+stretch: 0
+mask_bands: 0
+mask_frames: 0

@@ -1,0 +1,1 @@
+name: efficientnet_b0.ra_in1k

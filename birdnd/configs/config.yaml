@@ -1,0 +1,64 @@
+# docs/configuration.md explains every key.
+defaults:
+  - _self_
+  - backbone: mobilenetv4
+  - loss: ce
+  - augment: field
+  - detector: oe
+
+data:
+  root: data
+  noise: null
+  nocall: null
+  unlabelled: null
+
+out: outputs/default
+cache: outputs/cache
+model: ${out}/model.safetensors
+input: null
+results: null
+labels: null
+group: null
+seed: 0
+device: auto
+
+split:
+  folds: 5
+  fold: 0
+  by: recording
+  groups: 3
+  seed: 0
+
+mel:
+  sample_rate: 32000
+  fft_size: 1024
+  hop_size: 625
+  bands: 128
+  min_hz: 100
+  max_hz: 15000
+  window_frames: 256
+
+backbone:
+  pretrained: true
+  file: null
+
+train:
+  steps: null
+  batch_size: 24
+  lr: 1.5e-3
+  weight_decay: 0.01
+  balance: 0.5
+  nocall_share: 0.08
+  precision: auto
+  checkpoint_s: 30
+
+gate:
+  rule: auto
+
+tune:
+  nocall_share: 0.55
+  objective: row_f1
+
+submission:
+  format: null
+  path: ${out}/submission.csv

@@ -1,0 +1,2 @@
+name: oe
+trunk: shared

@@ -1,0 +1,2 @@
+# Cross-entropy per species is the usual binary cross-entropy.
+name: ce

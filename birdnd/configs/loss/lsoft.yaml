@@ -1,0 +1,2 @@
+name: lsoft
+beta: 0.7

@@ -1,0 +1,118 @@
+"""`evaluate`: score the model against labels."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from birdnd.arrays import Flags, Floats
+from birdnd.config import Job
+from birdnd.errors import InputError, some_of
+from birdnd.formats.kaggle import Answers, read_answers, read_test_set
+from birdnd.formats.tables import write_table
+from birdnd.inference.rows import RowScores
+from birdnd.report.metrics import share, species_rankings, summarise
+from birdnd.settings import Settings
+from birdnd.stages.submit import score_test_set
+from birdnd.storage import write_json
+from birdnd.terminal import say, show_table, warn
+
+Metrics = Mapping[str, float | None]
+
+TITLES = {
+    "row_f1": "row F1",
+    "macro_auc": "macro AUC",
+    "cmap": "cmAP",
+    "nocall_precision": "nocall precision",
+    "nocall_recall": "nocall recall",
+}
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    whole = True
+    results = []
+    for job in jobs:
+        settings = job.settings()
+        path = answers_path(settings)
+        if not path.is_file():
+            raise InputError(f"There are no answers at {path.absolute()}. Name them with labels=.")
+        answers, test = read_answers(path), read_test_set(settings.data.root)
+        if not test.files:
+            raise InputError(f"{test.folder} has no audio to evaluate on. Put the test set there.")
+        scored = score_test_set(settings, job.overrides, test)
+        folder = settings.out / "evaluations" / job.folder_name if job.swept else settings.out
+        results.append(evaluate(scored, answers, folder))
+        whole &= not scored.problems
+    show_metrics(jobs, results)
+    return whole
+
+
+def answers_path(settings: Settings) -> Path:
+    return settings.labels or settings.data.root / "solution.csv"
+
+
+def evaluate(scored: RowScores, answers: Answers, folder: Path) -> Metrics:
+    answered, present = answers.of(scored.rows, scored.species)
+    if len(answered) < len(scored.rows):
+        warn(f"{len(scored.rows) - len(answered)} rows have no answer in {answers.path}.")
+    # As on Kaggle, a species that the model does not know is a miss.
+    unknown = sorted({name for names in present for name in names} - set(scored.species))
+    if unknown:
+        warn(
+            f"{answers.path} has species that the model lacks, which count as missed: "
+            f"{some_of(unknown)}."
+        )
+    species = [*scored.species, *unknown]
+    column = {name: index for index, name in enumerate(species)}
+    spare = [(0, 0), (0, len(unknown))]
+    calls, scores = np.pad(scored.calls[answered], spare), np.pad(scored.scores[answered], spare)
+    truth = np.zeros_like(calls)
+    for row, names in enumerate(present):
+        truth[row, [column[name] for name in names]] = True
+
+    rows = [scored.rows[position] for position in answered]
+    if answers.is_pairs and rows[0].species:
+        # 2022 has a row per window and species, and the metrics want one per window.
+        _, first, window = np.unique(
+            [f"{row.path}:{row.end_s}" for row in rows], return_index=True, return_inverse=True
+        )
+        merged = np.zeros((len(first), len(species)), bool)
+        np.logical_or.at(merged, window, truth)
+        asked = np.isin(species, [row.species for row in rows])
+        truth, calls, scores = merged[:, asked], calls[first][:, asked], scores[first][:, asked]
+        species = [name for name, kept in zip(species, asked, strict=True) if kept]
+    return write_metrics(folder, species, truth, calls, scores)
+
+
+def write_metrics(
+    folder: Path, species: Sequence[str], truth: Flags, calls: Flags, scores: Floats
+) -> Metrics:
+    metrics = {"rows": len(truth), **summarise(truth, calls, scores)}
+    auc, average_precision = species_rankings(truth, scores)
+    by_species = {
+        "species": species,
+        "rows": truth.sum(axis=0),
+        "calls": calls.sum(axis=0),
+        "precision": [share(*pair) for pair in zip(truth.T, calls.T, strict=True)],
+        "recall": [share(*pair) for pair in zip(calls.T, truth.T, strict=True)],
+        "auc": auc,
+        "average_precision": average_precision,
+    }
+    write_table(folder / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
+    write_json(folder / "metrics.json", metrics)
+    say(f"Wrote {folder / 'metrics.json'} and metrics_by_species.csv")
+    return metrics
+
+
+def show_metrics(jobs: Sequence[Job], results: Sequence[Metrics]) -> None:
+    swept = jobs[0].swept
+    rows: list[Sequence[object]] = [
+        (*(job.overrides[key] for key in swept), *(metrics[name] for name in TITLES))
+        for job, metrics in zip(jobs, results, strict=True)
+    ]
+    if swept == ("seed",):
+        rows.append(("mean", *pd.DataFrame(results)[list(TITLES)].astype(float).mean()))
+    baseline = results[0]["always_nocall_f1"]
+    title = f"Against the labels, where always answering nocall scores {baseline:.3f}"
+    show_table(title, (*swept, *TITLES.values()), rows)

@@ -1,0 +1,130 @@
+"""`prepare`: check the corpus, fill the mel cache, and record the split and groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from birdnd.arrays import Flags, Integers
+from birdnd.config import Job
+from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset, build_dataset, list_sources
+from birdnd.errors import InputError, some_of
+from birdnd.experiment.record import check_fits, write_record
+from birdnd.formats.kaggle import spell
+from birdnd.formats.tables import write_table
+from birdnd.settings import GROUP_NAMES, NOCALL, Settings
+from birdnd.storage import digest
+from birdnd.terminal import say, show_table, warn
+
+MOST_SPECIES_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    listing: str
+    every_file_whole: bool
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    require_one_split(jobs)
+    whole = True
+    for job in jobs:
+        settings = job.settings()
+        prepared = prepare(settings)
+        record(settings, prepared)
+        species = species_table(prepared.dataset)
+        if len(species) <= MOST_SPECIES_SHOWN:
+            show_table("Species", list(species.columns), species.itertuples(index=False))
+        say(f"Species and groups are in {settings.out / 'species.csv'}")
+        whole &= prepared.every_file_whole
+    return whole
+
+
+def require_one_split(jobs: Sequence[Job]) -> None:
+    for key in jobs[0].swept:
+        if key == "data.root" or key.startswith("split."):
+            raise InputError(
+                f"An experiment has one corpus and one split, so {key} cannot be swept here. "
+                "Use `run -m`, which gives each job an experiment of its own."
+            )
+
+
+def prepare_each(each: Sequence[Settings]) -> list[Prepared]:
+    """The corpus of each job of a sweep, loaded once where jobs share it."""
+    keys = [(job.data, job.split, job.mel, job.cache) for job in each]
+    loaded = {key: prepare(job) for key, job in dict(zip(keys, each, strict=True)).items()}
+    for key, job in zip(keys, each, strict=True):
+        check_fits(job, loaded[key].listing)
+    return [loaded[key] for key in keys]
+
+
+def prepare(settings: Settings) -> Prepared:
+    """Load the corpus and say what is wrong with it, before any training."""
+    sources = list_sources(settings)
+    listing = sources.listing
+    name = digest(sorted((clip.name, clip.species) for clip in listing.clips if clip.species))
+    check_fits(settings, name)
+    settings.out.mkdir(parents=True, exist_ok=True)
+    for note in listing.notes:
+        warn(note)
+    if settings.data.unlabelled:
+        warn("data.unlabelled is recorded, but none of the present methods learns from it.")
+    if listing.missing:
+        warn(
+            f"Listed in the table but not found, and left out: {len(listing.missing)} "
+            f"({some_of(listing.missing)}). Add the files, or remove their rows."
+        )
+    dataset, problems = build_dataset(settings, sources)
+    if problems:
+        lines = "".join(f"\n  {path}: {problem}" for path, problem in sorted(problems.items()))
+        warn(f"Recordings that cannot be read whole. Replace or remove them:{lines}")
+    _describe(dataset, settings)
+    return Prepared(dataset, name, not problems and not listing.missing)
+
+
+def record(settings: Settings, prepared: Prepared) -> None:
+    dataset = prepared.dataset
+    split = {
+        "file": [clip.name for clip in dataset.clips],
+        "birds": [" ".join(map(spell, clip.species)) or NOCALL for clip in dataset.clips],
+        "fold": dataset.fold,
+    }
+    write_table(settings.out / "split.csv", pd.DataFrame(split), text=["file"])
+    write_table(settings.out / "species.csv", species_table(dataset), text=["species"])
+    write_record(settings, prepared.listing)
+
+
+def species_table(dataset: Dataset) -> pd.DataFrame:
+    def count(clips: Flags) -> Integers:
+        labels = dataset.labels[clips]
+        return np.bincount(labels[labels >= 0], minlength=len(dataset.species))
+
+    return pd.DataFrame(
+        {
+            "species": dataset.species,
+            "group": [GROUP_NAMES[group] for group in dataset.group_of],
+            "training": count(~dataset.held_out),
+            "validation": count(dataset.held_out),
+        }
+    )
+
+
+def _describe(dataset: Dataset, settings: Settings) -> None:
+    birds = dataset.primary >= 0
+    hours = dataset.frame_count[birds].sum() * dataset.mel.frame_s / 3600
+    say(
+        f"{len(dataset.species)} species in {birds.sum()} clips ({hours:.2f} hours, "
+        f"{(birds & dataset.held_out).sum()} held out); "
+        f"{(dataset.primary == NOCALL_CLIP).sum()} nocall and "
+        f"{(dataset.primary == NOISE_CLIP).sum()} noise clips"
+    )
+    table = species_table(dataset)
+    if unchecked := list(table.species[table.validation == 0]):
+        unit = (
+            "recordings" if settings.split.by == "recording" else f"values of {settings.split.by}"
+        )
+        warn(f"Too few {unit} to validate {len(unchecked)} species: {some_of(unchecked)}.")
+    if empty := sorted(set(GROUP_NAMES[: settings.split.groups]) - set(table.group)):
+        warn(f"Too few species to fill group {', '.join(empty)}, which gets no detector.")

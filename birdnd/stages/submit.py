@@ -1,0 +1,70 @@
+"""`predict --submission`: answer the test set under `data.root`."""
+
+from collections.abc import Collection, Sequence
+
+from birdnd.config import Job
+from birdnd.devices import choose_device
+from birdnd.errors import InputError, some_of
+from birdnd.formats.kaggle import TestSet, read_test_set, species_columns, submission_table
+from birdnd.formats.tables import write_table
+from birdnd.inference.engine import Engine
+from birdnd.inference.rows import RowScores, score_rows
+from birdnd.settings import Settings, SubmissionFormat
+from birdnd.stages.model import open_model
+from birdnd.storage import write_bytes
+from birdnd.terminal import say, show_table, warn
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    each = [job.settings() for job in jobs]
+    if len({settings.submission.path for settings in each}) < len(each):
+        raise InputError(
+            "The jobs of this sweep would overwrite each other's submission. "
+            "Put the swept key in the path, as in 'submission.path=${out}/${gate.rule}.csv'."
+        )
+    whole = True
+    for job, settings in zip(jobs, each, strict=True):
+        scored = submit(settings, job.overrides, read_test_set(settings.data.root))
+        whole &= not (scored and scored.problems)
+    if len(jobs) > 1:
+        rows = [(job.label, done.submission.path) for job, done in zip(jobs, each, strict=True)]
+        show_table("Sweep", ("job", "submission"), rows)
+    return whole
+
+
+def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores | None:
+    path = settings.submission.path
+    if test.sample and not test.files:
+        # A model that will not load should fail now, and not when the notebook is scored.
+        open_model(settings, typed)
+        write_bytes(path, test.sample.path.read_bytes())
+        say(f"{test.folder} has no audio yet, so {path} holds the rows of {test.sample.path.name}")
+        return None
+    scored = score_test_set(settings, typed, test)
+    layout = _layout(settings, test)
+    columns = list(scored.species)
+    if layout == "scores" and test.sample and test.default_format() == "scores":
+        columns = species_columns(test.sample)
+    asked = {row.species for row in scored.rows if row.species} | set(columns)
+    if unknown := sorted(asked - set(scored.species)):
+        warn(f"The model does not know {some_of(unknown)}, and answers that they are absent.")
+    table = submission_table(
+        layout, scored.rows, scored.species, scored.calls, scored.scores, columns
+    )
+    write_table(path, table, float_format="%.9g")
+    say(f"Wrote {path}: {len(table)} rows")
+    return scored
+
+
+def score_test_set(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores:
+    device = choose_device(settings.device)
+    engine = Engine(settings.model, *open_model(settings, typed), device)
+    scored = score_rows(engine, test, _layout(settings, test))
+    if scored.problems:
+        lines = "".join(f"\n  {path}: {why}" for path, why in sorted(scored.problems.items()))
+        warn(f"Rows without audio are answered as nocall. Replace these recordings:{lines}")
+    return scored
+
+
+def _layout(settings: Settings, test: TestSet) -> SubmissionFormat:
+    return settings.submission.format or test.default_format()

@@ -1,0 +1,49 @@
+"""What `train classifier`, `train detector` and `run` have in common."""
+
+from collections.abc import Sequence
+
+from birdnd.config import Job
+from birdnd.corpus.dataset import Dataset
+from birdnd.devices import choose_device
+from birdnd.errors import InputError
+from birdnd.experiment.runs import Run, RunConfig
+from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone
+from birdnd.settings import Recipe, Settings
+from birdnd.terminal import show_table
+from birdnd.training.runner import complete_run
+
+
+def check_trainable(settings: Settings) -> None:
+    """Everything that can be found wrong without reading the corpus."""
+    choose_device(settings.device)
+    check_backbone(settings.backbone.name)
+    if settings.backbone.file and not settings.backbone.file.is_file():
+        raise InputError(f"{settings.backbone.file} does not exist. {OTHER_WEIGHTS}")
+
+
+def train(
+    settings: Settings, dataset: Dataset, group: str | None = None, parent: Run | None = None
+) -> Run:
+    """Train the classifier, or the detector of `group`, on the trunk of `parent` if given."""
+    recipe = {name: getattr(settings, name) for name in Recipe.model_fields}
+    if parent:
+        recipe["backbone"] = parent.config.backbone
+    config = RunConfig(
+        **recipe,
+        dataset=dataset.name,
+        mel=settings.mel,
+        seed=settings.seed,
+        group=group,
+        detector=settings.detector if group else None,
+        parent=parent.name if parent else None,
+    )
+    return complete_run(settings.out, config, dataset, choose_device(settings.device))
+
+
+def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None:
+    swept = jobs[0].swept
+    rows = [
+        (run.name, *(job.overrides[key] for key in swept), run.result.score, run.result.auc)
+        for job, run in zip(jobs, runs, strict=True)
+    ]
+    show_table("Runs, scored on validation", ("run", *swept, score_name, "AUC"), rows)

@@ -1,0 +1,120 @@
+"""`tune`: search thresholds on the stored validation logits, and write the model file."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+import numpy as np
+
+from birdnd.config import Job
+from birdnd.errors import InputError
+from birdnd.experiment.runs import Run, best_detectors, current_classifier
+from birdnd.models.model_file import CLASSIFIER, NETWORK, ModelInfo, Part, read_weights, write_model
+from birdnd.nocall.search import Tuned, best_rule, tune_rules
+from birdnd.nocall.validation import Evidence, Kind
+from birdnd.settings import GROUP_NAMES, MelSettings, Rule, Settings
+from birdnd.terminal import say, show_table, warn
+
+NOCALL_TITLES = {Kind.STRANGER: "other birds", Kind.NOISE: "noise", Kind.NOCALL: "nocall audio"}
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    results = [tune(job.settings()) for job in jobs]
+    if len(jobs) > 1:
+        show_sweep(jobs, results)
+        say("Where jobs share a model file, it holds the last of them.")
+    return True
+
+
+def show_sweep(jobs: Sequence[Job], results: Sequence[Tuned]) -> None:
+    rows = [
+        (job.label, tuned.decision.rule, tuned.f1, tuned.checked_f1)
+        for job, tuned in zip(jobs, results, strict=True)
+    ]
+    show_table("Sweep, scored on validation", ("job", "gate", "row F1", "cross-checked"), rows)
+
+
+def chosen_runs(settings: Settings) -> dict[str, Run]:
+    classifier = current_classifier(settings.out)
+    return {CLASSIFIER: classifier, **best_detectors(settings.out, classifier)}
+
+
+def check_model_path(settings: Settings) -> None:
+    if settings.model.suffix != ".safetensors":
+        raise InputError(f"{settings.model} would be overwritten. End model= with .safetensors.")
+
+
+def tune(settings: Settings) -> Tuned:
+    check_model_path(settings)
+    runs = chosen_runs(settings)
+    result = runs[CLASSIFIER].result
+    say(f"Tuning {', '.join(run.name for run in runs.values())}")
+    if lacking := sorted({GROUP_NAMES[group] for group in result.group_of} - set(runs)):
+        say(f"No detector fits this classifier for group {', '.join(lacking)}")
+    rules: Sequence[Rule] = get_args(Rule) if len(runs) > 1 else ["none"]
+    if settings.gate.rule not in ("auto", *rules):
+        raise InputError(
+            f"gate.rule={settings.gate.rule} needs detectors. "
+            "Run `birdnd train detector -m group=A,B,C` first, or use gate.rule=none."
+        )
+
+    evidence = _evidence(runs, settings.tune.nocall_share)
+    tuned = tune_rules(evidence, rules, settings.tune.objective)
+    rule = best_rule(tuned) if settings.gate.rule == "auto" else settings.gate.rule
+    chosen = tuned[rules.index(rule)]
+    if not evidence.truth.any():
+        warn(
+            "No bird could be held out, so nothing was tuned: the threshold is 0.5. Add recordings."
+        )
+    else:
+        _show(tuned, rule, evidence, settings.tune.nocall_share, runs[CLASSIFIER].config.mel)
+        if not evidence.calls(chosen.decision).any():
+            warn("The model does best by calling nothing. Train longer, or on more recordings.")
+
+    info = ModelInfo(
+        species=result.species,
+        group_of=result.group_of,
+        mel=runs[CLASSIFIER].config.mel,
+        parts={
+            part: Part(
+                run=run.name, backbone=None if run.config.parent else run.config.backbone.name
+            )
+            for part, run in runs.items()
+        },
+        decisions={each.decision.rule: each.decision for each in tuned},
+        best_rule=best_rule(tuned),
+        gate=settings.gate,
+        tune=settings.tune,
+    )
+    weights = {
+        f"{part}.{name}": array
+        for part, run in runs.items()
+        for name, array in read_weights(run.folder.checkpoint, NETWORK).items()
+    }
+    write_model(settings.model, info, weights)
+    say(f"Wrote {settings.model}, with gate.rule={rule}")
+    return chosen
+
+
+def _evidence(runs: Mapping[str, Run], nocall_share: float) -> Evidence:
+    result, validation = runs[CLASSIFIER].result, runs[CLASSIFIER].validation()
+    outlier = np.full((len(validation.kind), result.groups), np.nan, np.float32)
+    for group, name in enumerate(GROUP_NAMES[: result.groups]):
+        if name in runs:
+            outlier[:, group] = runs[name].validation().logits[:, 0]
+    return validation.evidence(outlier, np.array(result.group_of), nocall_share)
+
+
+def _show(
+    tuned: Sequence[Tuned], rule: Rule, evidence: Evidence, nocall_share: float, mel: MelSettings
+) -> None:
+    kinds = [kind for kind in NOCALL_TITLES if (evidence.kind == kind).any()]
+    rows = []
+    for each in tuned:
+        called = evidence.calls(each.decision).sum(axis=1) > 0
+        rates = [np.average(called, weights=evidence.kind == kind) for kind in kinds]
+        name = each.decision.rule + (" (chosen)" if each.decision.rule == rule else "")
+        hourly = [round(rate * 3600 / mel.window_s) for rate in rates]
+        rows.append((name, each.f1, each.checked_f1, *hourly))
+    titles = [f"false calls/h, {NOCALL_TITLES[kind]}" for kind in kinds]
+    header = ("gate", "row F1", "cross-checked", *titles)
+    show_table(f"Validation, with {nocall_share:.0%} nocall", header, rows)

@@ -1,0 +1,84 @@
+"""The text of `--help`."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    summary: str
+    examples: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+KEYS = {
+    "data.root=data": "the corpus",
+    "data.noise=DIR": "background sound to mix in",
+    "data.nocall=DIR": "recordings known to hold no target species",
+    "split.by=recording": "or a column, such as recordist or site, to keep on one side",
+    "out=outputs/default": "the experiment's folder",
+    "backbone=mobilenetv4": "or the name of any timm CNN",
+    "loss=ce": "or lq (with loss.q), lsoft (with loss.beta)",
+    "train.steps=N": "length of training; by default from the corpus's size",
+    "group=A": "the species group of a detector",
+    "detector.trunk=shared": "or own, for a CNN per detector",
+    "gate.rule=auto": "or none, routed, all, any, soft",
+    "tune.nocall_share=0.55": "the share of nocall windows to tune for",
+    "tune.objective=row_f1": "or accuracy, for the detectors' cutoffs",
+    "model=FILE": "the model file; by default model.safetensors under out",
+    "submission.format=NAME": "labels, pairs or scores; by default as sample_submission.csv",
+    "labels=FILE": "the answers; by default solution.csv under data.root",
+    "seed=0": "the seed of training",
+    "device=auto": "or cpu, cuda, cuda:N, mps",
+}
+_DATA = ("data.", "split.", "out")
+_TRAINING = ("backbone", "loss", "train.", "detector.", "seed", "device")
+COMMANDS = {
+    "demo": Command("Run the whole pipeline on synthetic birds", ("demo",), ("out", "seed")),
+    "prepare": Command(
+        "Check the corpus and fill the mel cache", ("prepare data.root=my_birds",), _DATA
+    ),
+    "train": Command(
+        "Train the classifier, or one group's nocall detector",
+        (
+            "train classifier data.root=my_birds",
+            "train detector group=A",
+            "train detector -m group=A,B,C loss=lq loss.q=0.1,0.3",
+        ),
+        (*_DATA, *_TRAINING, "group"),
+    ),
+    "tune": Command(
+        "Search thresholds on validation and write the model file",
+        ("tune", "tune gate.rule=routed tune.nocall_share=0.9"),
+        ("out", "gate.", "tune.", "model"),
+    ),
+    "predict": Command(
+        "Write a Kaggle submission",
+        ("predict --submission",),
+        ("data.root", "out", "model", "gate.", "submission.", "device"),
+    ),
+    "evaluate": Command(
+        "Score the model against labels",
+        ("evaluate", "evaluate gate.rule=none"),
+        ("data.root", "out", "model", "labels", "gate.", "device"),
+    ),
+    "run": Command(
+        "Train, tune, and then predict and evaluate where there is a test set",
+        ("run data.root=my_birds", "run classifier.loss=ce detector.loss=lq", "run -m seed=0,1,2"),
+        (*_DATA, *_TRAINING, "gate.", "tune."),
+    ),
+}
+
+
+def help_text(name: str | None) -> str:
+    """Help for one command, or for the program."""
+    if name in COMMANDS:
+        command = COMMANDS[name]
+        lines = [f"usage: birdnd {name} [key=value ...] [-m]", "", f"{command.summary}."]
+    else:
+        command = Command("", ("demo", "run data.root=my_birds", "train --help"), ("",))
+        lines = ["usage: birdnd COMMAND [key=value ...] [-m]", "", "Commands:"]
+        lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
+    lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]
+    lines += ["", "Main keys (docs/configuration.md has them all):"]
+    lines += [f"  {key:<26}{about}" for key, about in KEYS.items() if key.startswith(command.keys)]
+    lines += ["", "-m runs every combination of comma-separated values, and ends with a table."]
+    return "\n".join(lines)

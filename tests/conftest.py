@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from birdnd.cli import main
+from birdnd.corpus.synthetic import write_synthetic_corpus
+from tests.support import TINY
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def birdnd(capsys):
+    """Run a command line, and check its exit status."""
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        outcome = Outcome(main([str(each) for each in arguments]), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture
+def spawn():
+    """Start a command line in a process of its own."""
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "birdnd", *map(str, arguments)]
+        return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    root = tmp_path_factory.mktemp("corpus")
+    write_synthetic_corpus(root, recordings_each=10, test_files=6)
+    return root
+
+
+@pytest.fixture
+def data(corpus, tmp_path):
+    """A copy of the corpus at the default `data.root`, free to change."""
+    return shutil.copytree(corpus, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """A finished experiment. Tests only read it."""
+    folder = tmp_path_factory.mktemp("trained")
+    places = [f"data.root={corpus}", f"data.noise={corpus / 'noise'}", f"cache={folder / 'cache'}"]
+    lengths = ["train.steps=300", "train.lr=0.005", "detector.train.steps=40"]
+    assert main(["run", *TINY, *places, *lengths, f"out={folder / 'out'}"]) == 0
+    return folder / "out"
+
+
+@pytest.fixture
+def experiment(trained, tmp_path):
+    """A copy of the finished experiment at the default `out`."""
+    return shutil.copytree(trained, tmp_path / "outputs" / "default")
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return trained / "model.safetensors"

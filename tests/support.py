@@ -1,0 +1,86 @@
+"""Small settings and generated sounds that many tests share."""
+
+import av
+import numpy as np
+import pandas as pd
+import soundfile
+
+from birdnd.audio.decode import AudioStream
+from birdnd.audio.mel import mel_blocks
+from birdnd.config import parse_jobs
+from birdnd.corpus.dataset import build_dataset, list_sources
+from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
+
+SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
+TINY = [
+    *SMALL_MEL,
+    "backbone=test_resnet",
+    "backbone.pretrained=false",
+    "device=cpu",
+    "train.batch_size=16",
+    "train.precision=fp32",
+]
+QUICK = [*TINY, "train.steps=4"]
+
+
+def settings_of(*overrides, role="classifier"):
+    return parse_jobs(overrides, sweep=False)[0].settings(role)
+
+
+def dataset_of(root, *overrides):
+    settings = settings_of(*TINY, f"data.root={root}", *overrides)
+    return build_dataset(settings, list_sources(settings))[0]
+
+
+def read_csv(path, **options):
+    return pd.read_csv(path, dtype=str, keep_default_na=False, **options)
+
+
+def runs_in(out, kind=""):
+    return sorted((out / "runs").glob(f"{kind}*"))
+
+
+def tone(seconds, rate=SAMPLE_RATE, hertz=3000):
+    return 0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)
+
+
+def noise(seconds, rate=SAMPLE_RATE, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.02, round(seconds * rate))
+
+
+def songs(*names, seed=0):
+    """Five seconds for each name: that synthetic bird, or noise for None."""
+    rng = np.random.default_rng(seed)
+    sound = np.concatenate(
+        [scene([TARGETS[name]] * 2 if name else [], 5, 8, rng) for name in names]
+    )
+    return 0.5 * sound / np.abs(sound).max()
+
+
+def write_audio(path, sound, rate=SAMPLE_RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    channels = 1 if sound.ndim == 1 else sound.shape[1]
+    with soundfile.SoundFile(path, "w", rate, channels, **options) as file:
+        # The Vorbis encoder overflows its stack on long blocks.
+        for start in range(0, len(sound), 32_000):
+            file.write(sound[start : start + 32_000])
+    return path
+
+
+def encode(path, sound, codec, rate=SAMPLE_RATE, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate=rate, layout="mono")
+        stream.bit_rate = 128_000
+        frame = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
+        frame.rate = rate
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return path
+
+
+def decode(path, channel=None):
+    stream = AudioStream(path, channel)
+    return np.concatenate(list(stream.blocks())), stream
+
+
+def mel_of(path, mel):
+    return np.concatenate(list(mel_blocks(AudioStream(path), mel)))

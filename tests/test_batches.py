@@ -1,0 +1,116 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from birdnd.corpus.dataset import NOISE_CLIP
+from birdnd.corpus.synthetic import TARGETS
+from birdnd.training import augment
+from birdnd.training.batches import Scenes, classifier_batches, detector_batches
+from birdnd.training.frames import FrameStore
+from birdnd.training.sampling import Pool, StartSampler
+from birdnd.training.validation import plan_rows
+from tests.support import TINY, dataset_of, settings_of, songs, write_audio
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def dataset(corpus):
+    return dataset_of(corpus, f"data.noise={corpus / 'noise'}")
+
+
+@pytest.fixture
+def marked(dataset):
+    """Each clip sounds only in the bands of its own species, so a window shows what is in it."""
+    frames = np.full_like(dataset.frames, -20)
+    for clip, first in enumerate(dataset.first_frame):
+        for species in dataset.labels[clip][dataset.labels[clip] >= 0]:
+            frames[first : first + dataset.frame_count[clip], 8 + 4 * species] = 0
+    return replace(dataset, frames=frames)
+
+
+def heard_in(power):
+    bands = power.mean(dim=1)
+    return (bands[:, 8:32:4] > 100 * bands[:, 9:32:4]).numpy()
+
+
+def scenes_of(dataset, *overrides):
+    return Scenes(FrameStore(dataset, CPU), settings_of(*TINY, "train.batch_size=64", *overrides))
+
+
+def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
+    scenes = scenes_of(marked, "augment=none", "augment.mix=1")
+    power, targets = classifier_batches(scenes)(np.random.default_rng(0))
+    assert (heard_in(power) == targets.numpy()).all()
+    assert {0, 2} <= set(targets.sum(dim=1).tolist())
+
+
+@pytest.mark.parametrize("group", range(3))
+def test_a_detector_batch_is_half_normal_and_outliers_hold_none_of_its_species(marked, group):
+    scenes = scenes_of(marked, "augment=none", "augment.mix=0.8")
+    power, targets = detector_batches(scenes, group)(np.random.default_rng(0))
+    is_normal = heard_in(power)[:, marked.group_of == group].any(axis=1)
+    assert (is_normal == (targets[:, 0] == 0).numpy()).all() and is_normal.mean() == 0.5
+
+
+def test_training_never_touches_held_out_birds_or_noise(dataset):
+    frames = dataset.frames.copy()
+    for clip in np.flatnonzero(dataset.held_out):
+        frames[dataset.first_frame[clip] :][: dataset.frame_count[clip]] = np.nan
+    assert (dataset.primary[dataset.held_out] == NOISE_CLIP).any()
+    scenes = scenes_of(replace(dataset, frames=frames))
+    for seed in range(5):
+        for batches in (classifier_batches(scenes), detector_batches(scenes, 0)):
+            assert batches(np.random.default_rng(seed))[0].isfinite().all()
+    clips = plan_rows(dataset)["clip"]
+    assert dataset.held_out[clips[clips >= 0]].all()
+
+
+def test_noise_is_added_at_the_asked_ratio(marked):
+    noisy = ("augment.coloured_noise=1", "augment.snr_db=[10,10]", "train.nocall_share=0")
+    power, _ = classifier_batches(scenes_of(marked, "augment=none", *noisy))(
+        np.random.default_rng(0)
+    )
+    torch.testing.assert_close(augment.level(power), torch.full((64, 1, 1), 1.1))
+
+
+@pytest.mark.parametrize(("balance", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
+def test_rare_species_are_sampled_up(dataset, balance, share):
+    clips = np.r_[
+        np.flatnonzero(dataset.primary == 0)[:1], np.flatnonzero(dataset.primary == 1)[:9]
+    ]
+    drawn = Pool(dataset, clips, balance).draw(5000, np.random.default_rng(0))
+    assert (dataset.primary[drawn] == 0).mean() == pytest.approx(share, abs=0.02)
+
+
+def test_windows_of_a_long_recording_favour_the_song(data):
+    sound = np.random.default_rng(0).normal(0, 0.01, 32_000 * 60)
+    song = TARGETS["riser"].sing(np.random.default_rng(0))
+    sound[32_000 * 40 :][: len(song)] += 0.1 * song
+    write_audio(data / "train_audio" / "faller" / "faller000.wav", sound)
+    dataset = dataset_of(data)
+    starts = StartSampler(dataset).draw(np.zeros(500, int), np.random.default_rng(0))
+    starts_s = starts * dataset.mel.frame_s
+    assert ((starts_s > 35) & (starts_s < 41.3)).mean() > 0.8 and np.ptp(starts_s) > 3
+
+
+def test_resident_frames_equal_the_cache(corpus, data):
+    dataset_of(corpus)
+    write_audio(data / "train_audio" / "riser" / "riser000.wav", songs("riser"))
+    dataset = dataset_of(data)
+    mapped, resident = FrameStore(dataset, CPU), FrameStore(dataset, CPU)
+    resident.make_resident()
+    clips = np.arange(len(dataset.clips))
+    assert torch.equal(resident.power(clips, clips), mapped.power(clips, clips))
+
+
+def test_shifts_masks_and_distance():
+    torch.manual_seed(0)
+    power = torch.rand(50, 64, 32) + 1
+    assert torch.equal(augment.shift_bands(power, torch.full((50,), 2))[..., 2:], power[..., :-2])
+    masked = (augment.mask(power, 2, 0.25) != power).any(dim=1).sum(dim=1)
+    assert 4 < masked.max() <= 8
+    gain = augment.tilt(power, -10, -10) / power
+    assert gain[0, 0, [0, -1]].tolist() == pytest.approx([1, 0.1])

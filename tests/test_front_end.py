@@ -1,0 +1,77 @@
+import librosa
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from birdnd.audio import decode
+from birdnd.audio.windows import SHORTEST_TAIL_S, stream_windows
+from birdnd.audio.workers import in_parallel
+from birdnd.models.networks import to_image
+from tests.support import SMALL_MEL, mel_of, noise, settings_of, songs, tone, write_audio
+
+
+def test_mel_agrees_with_librosa(tmp_path):
+    mel = settings_of().mel
+    sound = tone(12) + noise(12)
+    found = mel_of(write_audio(tmp_path / "a.wav", sound, subtype="FLOAT"), mel)
+    expected = librosa.feature.melspectrogram(
+        y=np.pad(sound, (199, 1024), "reflect"),
+        sr=32_000,
+        n_fft=1024,
+        hop_length=625,
+        n_mels=128,
+        fmin=mel.min_hz,
+        fmax=mel.max_hz,
+        htk=True,
+        norm=None,
+        center=False,
+    )
+    assert len(found) == 615
+    np.testing.assert_allclose(found, np.log(expected.T[:615]), atol=0.02)
+
+
+@given(st.integers(1, 40_000), st.sampled_from([8000, 32_000, 44_100]), st.integers(2000, 9000))
+def test_block_size_never_changes_the_frames(tmp_path, monkeypatch, length, rate, block):
+    mel = settings_of().mel
+    path = write_audio(tmp_path / "a.wav", noise(length / rate, rate), rate)
+    whole = np.exp(mel_of(path, mel), dtype=float)
+    with monkeypatch.context() as patch:
+        patch.setattr(decode, "BLOCK_SAMPLES", block)
+        pieces = np.exp(mel_of(path, mel), dtype=float)
+    assert abs(len(whole) - length / rate / mel.frame_s) <= 1
+    np.testing.assert_allclose(pieces, whole, rtol=0.02, atol=1e-3)
+
+
+@given(st.floats(0.01, 23), st.integers(4, 64))
+def test_windows_cover_the_file_at_every_hop(tmp_path, seconds, hop):
+    mel = settings_of(*SMALL_MEL).mel
+    path = write_audio(tmp_path / "a.wav", noise(seconds))
+    frames = mel_of(path, mel)
+    windows = np.concatenate(list(stream_windows(decode.AudioStream(path), mel, hop)))
+    for number, window in enumerate(windows):
+        own = frames[number * hop :][:64]
+        assert len(own) and (window[: len(own)] == own).all()
+    assert (len(windows) - 1) * hop * mel.frame_s + 5 >= seconds - SHORTEST_TAIL_S
+    assert len(windows) == 1 or (len(windows) - 2) * hop + 64 < len(frames)
+
+
+@pytest.mark.parametrize(("samples", "count"), [(9600, 1), (1_920_012, 12), (1_950_000, 13)])
+def test_short_files_get_a_window_and_tiny_tails_do_not(tmp_path, samples, count):
+    stream = decode.AudioStream(write_audio(tmp_path / "a.wav", noise(samples / 32_000)))
+    assert sum(map(len, stream_windows(stream, settings_of().mel, 256))) == count
+
+
+def test_the_image_ignores_level_and_the_rest_of_the_batch(tmp_path):
+    frames = mel_of(write_audio(tmp_path / "a.wav", songs("riser")), settings_of().mel)
+    power = torch.from_numpy(frames).float().exp()
+    images = to_image(torch.stack([power * 1e-3, power * 1e3]))
+    torch.testing.assert_close(images, to_image(power[None]).expand_as(images), atol=1e-3, rtol=0)
+
+
+def test_workers_pass_errors_on_and_leave_torch_its_threads():
+    threads = torch.get_num_threads()
+    with pytest.raises(ZeroDivisionError):
+        list(in_parallel(lambda number: [1 / number] * 50, [1, 0, 2, 3]))
+    assert torch.get_num_threads() == threads

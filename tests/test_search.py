@@ -1,0 +1,93 @@
+from typing import get_args
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from birdnd.nocall.decision import IMPOSSIBLE
+from birdnd.nocall.search import best_rule, search, tune_rules
+from birdnd.nocall.sweep import Tally, best_accuracy_cutoff, best_f1_threshold
+from birdnd.nocall.validation import Kind, Validation
+from birdnd.report.metrics import row_f1
+from birdnd.settings import Rule
+
+GROUP_OF = np.arange(6) % 3
+RULES = get_args(Rule)
+
+
+def evidence_of(seed, detector_skill, rows=3000, nocall_share=0.55):
+    rng = np.random.default_rng(seed)
+    kind = rng.choice([Kind.BIRD, Kind.NOISE], rows)
+    truth = (rng.integers(6, size=rows)[:, None] == np.arange(6)) & (kind == Kind.BIRD)[:, None]
+    logits = rng.normal(size=truth.shape) + 2.5 * truth
+    outlier = rng.normal(size=(rows, 3)) + detector_skill * (0.5 - (truth[:, :3] | truth[:, 3:]))
+    validation = Validation(logits, truth, kind, np.arange(rows), np.zeros(rows, int))
+    return validation.evidence(outlier, GROUP_OF, nocall_share)
+
+
+@given(st.integers(0, 10_000))
+def test_the_sweep_finds_what_brute_force_does(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.random((25, 4)) < 0.2
+    scores = (rng.normal(size=truth.shape) + truth).round(1)
+    weights, fixed = rng.random(25), rng.random(truth.shape) < 0.1
+    rows, species = np.nonzero(~fixed)
+    tally = Tally(truth.sum(1), fixed.sum(1), (fixed & truth).sum(1), weights)
+    found = best_f1_threshold(scores[rows, species], rows, truth[rows, species], tally)
+
+    def f1(threshold):
+        return row_f1(truth, fixed | (scores > threshold)) @ weights
+
+    assert f1(found) == pytest.approx(max(map(f1, [-np.inf, *scores.ravel()])))
+
+
+def test_a_cutoff_lies_midway_even_where_probabilities_saturate():
+    outlier, is_outlier = np.array([50.0, 60, 80, 90]), np.array([False, False, True, True])
+    assert best_accuracy_cutoff(outlier, is_outlier) == (70, 1)
+
+
+def test_auto_keeps_a_gate_that_helps():
+    tuned = tune_rules(evidence_of(0, detector_skill=4), RULES, "row_f1")
+    assert best_rule(tuned) in ("routed", "soft")
+    assert tuned[RULES.index("routed")].checked_f1 > tuned[0].checked_f1 + 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_auto_drops_a_gate_that_knows_nothing(seed):
+    assert best_rule(tune_rules(evidence_of(seed, detector_skill=0), RULES, "row_f1")) == "none"
+
+
+@pytest.mark.parametrize("rule", ["routed", "all", "any"])
+def test_the_objectives_differ_as_named(rule):
+    evidence = evidence_of(1, detector_skill=2)
+    by_f1, by_accuracy = (search(evidence, rule, objective) for objective in ("row_f1", "accuracy"))
+    assert by_accuracy.cutoffs == pytest.approx([0, 0, 0], abs=0.4)
+    assert evidence.weighted_f1(by_f1) > evidence.weighted_f1(by_accuracy)
+
+
+def test_more_nocall_raises_the_thresholds():
+    low, high = (
+        search(evidence_of(0, 0, nocall_share=share), "none", "row_f1") for share in (0.1, 0.9)
+    )
+    assert min(high.thresholds) > max(low.thresholds)
+
+
+def test_a_species_leaves_the_common_threshold_only_with_enough_recordings():
+    def departure(rows):
+        evidence = evidence_of(0, 0, rows)
+        evidence.logits[:, 0] += 1.5
+        thresholds = search(evidence, "none", "row_f1").thresholds
+        return thresholds[0] - np.median(thresholds)
+
+    assert abs(departure(60)) < 0.5 < 1 < departure(6000)
+
+
+def test_a_stranger_counts_by_its_harder_twin_and_not_for_its_own_species():
+    kind = np.array([Kind.BIRD, Kind.STRANGER, Kind.STRANGER, Kind.NOISE])
+    logits = np.array([[9.0, 0], [9, 1], [8, 2], [0, 0]])
+    source = np.array([[True, False]] * 3 + [[False, False]])
+    validation = Validation(logits, source, kind, np.arange(4), np.zeros(4, int))
+    evidence = validation.evidence(np.zeros((4, 1)), np.zeros(2, int), nocall_share=0.6)
+    assert evidence.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
+    assert evidence.weights == pytest.approx([0.4, 0.4, 0.2])

@@ -11,6 +11,8 @@ MAX_SAMPLE_RATE = 1_000_000
 MAX_CHANNELS = 64
 MAX_SPECIES = 20_000
 MAX_TABLE_BYTES = 512 * 2**20
+# CNNs shrink their input 32-fold.
+LEAST_FRAMES = 32
 GROUP_NAMES = string.ascii_uppercase
 NOCALL = "nocall"
 
@@ -66,7 +68,7 @@ class MelSettings(Frozen):
     bands: Annotated[Count, Field(ge=32, le=1024)]
     min_hz: NonNegative
     max_hz: Positive
-    window_frames: Annotated[Count, Field(ge=32, le=4096)]
+    window_frames: Annotated[Count, Field(ge=LEAST_FRAMES, le=4096)]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -126,6 +128,7 @@ class AugmentSettings(Frozen):
 class TrainSettings(Frozen):
     steps: Count | None
     batch_size: Annotated[Count, Field(ge=2)]
+    crop: Annotated[float, Field(gt=0, le=1)]
     lr: Positive
     weight_decay: NonNegative
     balance: Share

@@ -91,7 +91,7 @@ def test_windows_of_a_long_recording_favour_the_song(data):
     sound[32_000 * 40 :][: len(song)] += 0.1 * song
     write_audio(data / "train_audio" / "faller" / "faller000.wav", sound)
     dataset = dataset_of(data)
-    starts = StartSampler(dataset).draw(np.zeros(500, int), np.random.default_rng(0))
+    starts = StartSampler(dataset, 64).draw(np.zeros(500, int), np.random.default_rng(0))
     starts_s = starts * dataset.mel.frame_s
     assert ((starts_s > 35) & (starts_s < 41.3)).mean() > 0.8 and np.ptp(starts_s) > 3
 

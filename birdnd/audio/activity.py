@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from birdnd.arrays import Floats
 from birdnd.audio.mel import LogMel
 
 SLOT_FRAMES = 16
@@ -27,8 +28,13 @@ def slot_activity(frames: LogMel) -> NDArray[np.float16]:
     return (rise - MARGIN).clamp(min=0).half().numpy()
 
 
-def window_activity(activity: NDArray[np.float16], window_frames: int) -> NDArray[np.float64]:
-    """The mean activity of the window that starts at each slot, or of all if none fits."""
-    width = min(max(window_frames // SLOT_FRAMES, 1), len(activity))
+def window_activity(activity: NDArray[np.float16], frames: int, wrap: bool = False) -> Floats:
+    """The mean activity of `frames` frames from each slot on.
+
+    Without `wrap`, only from the slots where that many fit, or else from the first.
+    """
+    width = min(max(frames // SLOT_FRAMES, 1), len(activity))
+    if wrap:
+        activity = np.concatenate([activity, activity[: width - 1]])
     total = np.concatenate([[0], activity.cumsum(dtype=np.float64)])
     return (total[width:] - total[:-width]) / width

@@ -45,6 +45,7 @@ backbone:
 train:
   steps: null
   batch_size: 24
+  crop: 0.5
   lr: 1.5e-3
   weight_decay: 0.01
   balance: 0.5

@@ -13,7 +13,7 @@ from birdnd.arrays import Flags, Integers
 from birdnd.audio.mel import POWER_FLOOR
 from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP
 from birdnd.devices import upload
-from birdnd.settings import Recipe
+from birdnd.settings import LEAST_FRAMES, Recipe
 from birdnd.training import augment
 from birdnd.training.frames import FrameStore
 from birdnd.training.sampling import Pool, StartSampler
@@ -34,7 +34,8 @@ class Scenes:
     def __init__(self, store: FrameStore, recipe: Recipe) -> None:
         self.store, self.dataset, self.device = store, store.dataset, store.device
         self.augment, self.train = recipe.augment, recipe.train
-        self.starts = StartSampler(self.dataset)
+        self.frames = max(round(self.train.crop * self.dataset.mel.window_frames), LEAST_FRAMES)
+        self.starts = StartSampler(self.dataset, self.frames)
         primary = self.dataset.primary
         self.birds = self.pool(primary >= 0)
         self.nocall = self.pool(primary == NOCALL_CLIP)
@@ -86,7 +87,7 @@ class Scenes:
     def _sounds(self, clips: Integers, rng: np.random.Generator) -> Tensor:
         """One window of each clip at unit level: stretched, shifted and at a distance."""
         speeds = 1 + self.augment.stretch * rng.uniform(-1, 1, (len(clips), 1))
-        offsets = (np.arange(self.dataset.mel.window_frames) * speeds).astype(np.intp)
+        offsets = (np.arange(self.frames) * speeds).astype(np.intp)
         power = self.store.power(clips, self.starts.draw(clips, rng), offsets)
         most = self.augment.shift_bands
         shifts = upload(rng.integers(-most, most + 1, len(clips)), self.device)

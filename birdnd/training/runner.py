@@ -44,7 +44,7 @@ def default_steps(dataset: Dataset, config: RunConfig) -> int:
     windows = WINDOWS_PER_ROOT * math.sqrt(size)
     if config.group:
         windows *= SHARED_DETECTOR_SHARE if config.parent else OWN_DETECTOR_SHARE
-    return math.ceil(windows / config.train.batch_size)
+    return math.ceil(windows / config.train.crop / config.train.batch_size)
 
 
 def complete_run(out: Path, config: RunConfig, dataset: Dataset, device: torch.device) -> Run:

@@ -30,22 +30,20 @@ class Pool:
 class StartSampler:
     """Where windows start: mostly where there is sound, since a label covers a whole recording."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._frame_count = dataset.frame_count
-        self._spare = dataset.frame_count - dataset.mel.window_frames
+    def __init__(self, dataset: Dataset, frames: int) -> None:
+        # In a clip no longer than a window they may wrap around, or its ends would be neglected.
+        wraps = dataset.frame_count < dataset.mel.window_frames + SLOT_FRAMES
+        self._last_start = dataset.frame_count - np.where(wraps, 1, frames)
         # Clip i's slots have cumulative weights from i to i + 1, so one search serves a batch.
         cumulative = []
         for clip, activity in enumerate(dataset.activity):
-            weights = window_activity(activity, dataset.mel.window_frames) ** 2 + LEAST_WEIGHT
-            total = weights.cumsum()
+            total = np.cumsum(window_activity(activity, frames, wraps[clip]) ** 2 + LEAST_WEIGHT)
             cumulative.append(clip + total / total[-1])
         self._cumulative = np.concatenate(cumulative)
         self._first_slot = np.cumsum([0, *map(len, cumulative)])
 
     def draw(self, clips: Integers, rng: np.random.Generator) -> Integers:
         slots = self._cumulative.searchsorted(clips + rng.random(len(clips)), "right")
-        frames = (slots - self._first_slot[clips]) * SLOT_FRAMES
-        frames = np.minimum(frames + rng.integers(SLOT_FRAMES, size=len(clips)), self._spare[clips])
-        # A clip that about fills a window is rotated instead, which shifts it in time.
-        rotations = rng.integers(self._frame_count[clips])
-        return np.where(self._spare[clips] < SLOT_FRAMES, rotations, frames)
+        starts = (slots - self._first_slot[clips]) * SLOT_FRAMES
+        starts += rng.integers(SLOT_FRAMES, size=len(clips))
+        return np.minimum(starts, self._last_start[clips])

@@ -52,9 +52,9 @@ def _dispatch(arguments: list[str]) -> int:
         if not words or words[0] not in ("classifier", "detector"):
             raise InputError("Say what to train: `train classifier` or `train detector group=A`.")
         name = f"train_{words.pop(0)}"
-    elif name == "predict":
-        if "--submission" not in flags:
-            raise InputError("Say what to predict: `predict --submission`.")
+    elif "--submission" in flags:
+        if any(word.startswith("input=") for word in words):
+            raise InputError("--submission answers the test set under data.root=, so drop input=.")
         name = "submit"
 
     # Imported late, so that help and mistakes are answered without loading torch.

@@ -29,6 +29,7 @@ ROLE_KEY = re.compile(rf"(classifier|detector)\.((?:{'|'.join(Recipe.model_field
 TEXT_KEYS = frozenset(
     {"data.root", "data.noise", "data.nocall", "data.unlabelled", "backbone.file", "split.by"}
     | {"out", "cache", "model", "submission.path", "input", "results", "labels", "group"}
+    | {"predict.species", "predict.thresholds"}
 )
 
 
@@ -92,10 +93,14 @@ def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
 def _choices(key: str, value: str, sweep: bool) -> list[str]:
     if not value:
         raise InputError(f"{key}= has no value. Give one, or leave the key out.")
+    if key == "predict.formats":
+        return [f"[{value.strip('[]')}]"]
     if _without_role(key) in TEXT_KEYS:
         if len(value) > 2 and value[0] == value[-1] in "'\"" and value[0] not in value[1:-1]:
             return [value[1:-1]]
-        listed = key == "group" or (sweep and key != "out" and not Path(value).exists())
+        listed = key == "group" or (
+            sweep and key not in ("out", "predict.species") and not Path(value).exists()
+        )
         return [part.strip("'\"") for part in value.split(",")] if listed else [value]
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")

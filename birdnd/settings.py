@@ -2,7 +2,7 @@
 
 import string
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -40,8 +40,16 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class SpeciesName(NamedTuple):
+    common: str
+    scientific: str
+
+
 class DataSettings(Frozen):
     root: Location
+    layout: Literal["auto", "kaggle", "folders", "annotations"]
+    complete: bool
+    channel: Count | None
     noise: Location | None
     nocall: Location | None
     unlabelled: Location | None
@@ -119,6 +127,7 @@ class AugmentSettings(Frozen):
     coloured_noise: Share
     snr_db: Range
     distance_db: NonNegative
+    low_pass: Share
     shift_bands: Index
     stretch: Annotated[float, Field(ge=0, lt=1)]
     mask_bands: Share
@@ -160,6 +169,18 @@ class TuneSettings(Frozen):
     objective: Objective
 
 
+class PredictSettings(Frozen):
+    overlap_s: NonNegative
+    channel: Count | None
+    formats: tuple[Literal["raven", "audacity", "birdnet", "parquet"], ...]
+    species: str | None
+    threshold: Share | None
+    thresholds: Location | None
+    merge: bool
+    merge_gap_s: NonNegative
+    removed: bool
+
+
 class SubmissionSettings(Frozen):
     format: SubmissionFormat | None
     path: Location
@@ -174,6 +195,7 @@ class Settings(Recipe):
     detector: DetectorSettings
     gate: GateSettings
     tune: TuneSettings
+    predict: PredictSettings
     submission: SubmissionSettings
     out: Location
     cache: Location

@@ -4,17 +4,24 @@ import hashlib
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
+
+from birdnd.terminal import say
+
+PARTIAL_SUFFIX = ".part"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
+    temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield temporary
         with temporary.open("r+b") as written:
@@ -48,10 +55,30 @@ def file_digest(path: Path) -> str:
 
 
 def file_stamp(path: Path) -> str:
-    """Changes whenever the file does, without reading it."""
+    """Changes whenever the file does, without reading much of it.
+
+    Recorders on one schedule write files of the same name, size and time, hence the sample.
+    """
     try:
-        status = path.stat()
+        with path.open("rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            file.seek(status.st_size // 2)
+            return f"{status.st_size}:{status.st_mtime_ns}:{zlib.crc32(file.read(4096))}"
     except OSError:
-        # A broken link, say. Whoever reads the file reports why that fails.
+        # Whoever decodes the file reports why it cannot be read.
         return ""
-    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+@contextmanager
+def exclusive(lock_path: Path, activity: str) -> Iterator[None]:
+    """Hold a lock that the system releases if the process dies."""
+    lock = FileLock(lock_path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another process, which is {activity}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,9 +1,10 @@
 """Messages, tables and progress bars."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich import box, progress
 from rich.console import Console
@@ -17,12 +18,24 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def _printable(text: str) -> str:
+    """A name that the terminal's encoding lacks must not end a night's work."""
+    encoding = _console().encoding
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def say(message: str) -> None:
-    _console().print(message, soft_wrap=True)
+    _console().print(_printable(message), soft_wrap=True)
 
 
 def warn(message: str) -> None:
-    _console(stderr=True).print(message, style="yellow", soft_wrap=True)
+    _console(stderr=True).print(_printable(message), style="yellow", soft_wrap=True)
+
+
+def warn_of_files(heading: str, problems: Mapping[Any, str], most: int | None = None) -> None:
+    if problems:
+        lines = "".join(f"\n  {file}: {why}" for file, why in sorted(problems.items())[:most])
+        warn(f"{heading} ({len(problems)}):{lines}")
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -40,7 +53,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
 def _cell(value: object) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:.3f}" if isinstance(value, float) else _printable(str(value))
 
 
 @contextmanager

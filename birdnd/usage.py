@@ -13,6 +13,7 @@ KEYS = {
     "data.root=data": "the corpus",
     "data.noise=DIR": "background sound to mix in",
     "data.nocall=DIR": "recordings known to hold no target species",
+    "data.complete=false": "true if unselected audio in annotated recordings is nocall",
     "split.by=recording": "or a column, such as recordist or site, to keep on one side",
     "out=outputs/default": "the experiment's folder",
     "backbone=mobilenetv4": "or the name of any timm CNN",
@@ -24,8 +25,17 @@ KEYS = {
     "tune.nocall_share=0.55": "the share of nocall windows to tune for",
     "tune.objective=row_f1": "or accuracy, for the detectors' cutoffs",
     "model=FILE": "the model file; by default model.safetensors under out",
+    "input=PATH": "a recording, or a folder tree of them",
+    "results=DIR": "where detections go; by default under out",
+    "predict.formats=LIST": "any of raven,audacity,birdnet,parquet",
+    "predict.overlap_s=0": "seconds that neighbouring windows share",
+    "predict.species=FILE": "report only these; or names with commas between",
+    "predict.threshold=P": "one threshold in place of the tuned ones",
+    "predict.thresholds=FILE": "a table with the columns species and threshold",
+    "predict.merge=false": "true joins neighbouring windows into events",
+    "predict.removed=false": "true lists the calls that the gate removed",
     "submission.format=NAME": "labels, pairs or scores; by default as sample_submission.csv",
-    "labels=FILE": "the answers; by default solution.csv under data.root",
+    "labels=PATH": "answers or annotations; by default found under data.root or input",
     "seed=0": "the seed of training",
     "device=auto": "or cpu, cuda, cuda:N, mps",
 }
@@ -51,14 +61,14 @@ COMMANDS = {
         ("out", "gate.", "tune.", "model"),
     ),
     "predict": Command(
-        "Write a Kaggle submission",
-        ("predict --submission",),
-        ("data.root", "out", "model", "gate.", "submission.", "device"),
+        "Write the detections in field recordings, or a Kaggle submission",
+        ("predict input=cards predict.formats=raven", "predict --submission"),
+        ("input", "results", "out", "model", "gate.", "predict.", "submission.", "device"),
     ),
     "evaluate": Command(
         "Score the model against labels",
-        ("evaluate", "evaluate gate.rule=none"),
-        ("data.root", "out", "model", "labels", "gate.", "device"),
+        ("evaluate", "evaluate gate.rule=none", "evaluate input=annotated data.complete=true"),
+        ("data.root", "data.complete", "input", "out", "model", "labels", "gate.", "device"),
     ),
     "run": Command(
         "Train, tune, and then predict and evaluate where there is a test set",
@@ -74,7 +84,7 @@ def help_text(name: str | None) -> str:
         command = COMMANDS[name]
         lines = [f"usage: birdnd {name} [key=value ...] [-m]", "", f"{command.summary}."]
     else:
-        command = Command("", ("demo", "run data.root=my_birds", "train --help"), ("",))
+        command = Command("", ("demo", "run data.root=my_birds", "predict input=cards"), ("",))
         lines = ["usage: birdnd COMMAND [key=value ...] [-m]", "", "Commands:"]
         lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
     lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from birdnd.cli import main
 from birdnd.corpus.synthetic import write_synthetic_corpus
-from tests.support import TINY
+from tests.support import TINY, read_csv
 
 settings.register_profile(
     "seeded",
@@ -47,12 +47,25 @@ def birdnd(capsys):
 
 
 @pytest.fixture
+def predict(birdnd, model):
+    """Predict the folder `cards` into `found`, and return its detections and files."""
+
+    def call(*keys, status=0):
+        call.said = birdnd(
+            "predict", "input=cards", "results=found", f"model={model}", *keys, status=status
+        )
+        return read_csv("found/detections.csv"), read_csv("found/files.csv").set_index("file")
+
+    return call
+
+
+@pytest.fixture
 def spawn():
     """Start a command line in a process of its own."""
 
-    def start(*arguments):
+    def start(*arguments, **options):
         command = [sys.executable, "-m", "birdnd", *map(str, arguments)]
-        return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, **options)
 
     return start
 

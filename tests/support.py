@@ -1,5 +1,7 @@
 """Small settings and generated sounds that many tests share."""
 
+from pathlib import Path
+
 import av
 import numpy as np
 import pandas as pd
@@ -8,7 +10,8 @@ import soundfile
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.mel import mel_blocks
 from birdnd.config import parse_jobs
-from birdnd.corpus.dataset import build_dataset, list_sources
+from birdnd.corpus.dataset import build_dataset
+from birdnd.corpus.sources import list_sources
 from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
 
 SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
@@ -58,6 +61,7 @@ def songs(*names, seed=0):
 
 
 def write_audio(path, sound, rate=SAMPLE_RATE, **options):
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     channels = 1 if sound.ndim == 1 else sound.shape[1]
     with soundfile.SoundFile(path, "w", rate, channels, **options) as file:

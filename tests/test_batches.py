@@ -106,6 +106,15 @@ def test_resident_frames_equal_the_cache(corpus, data):
     assert torch.equal(resident.power(clips, clips), mapped.power(clips, clips))
 
 
+def test_a_low_sample_rate_is_imitated_only_where_the_bird_survives_it():
+    torch.manual_seed(0)
+    power = torch.ones(40, 64, 32)
+    power[:20, 5, 10] = power[20:, 5, 31] = 100
+    cut = augment.low_pass(power, 1)
+    assert (cut[:20, :, 31] < 1e-9).all() and torch.equal(cut[:, :, :17], power[:, :, :17])
+    assert torch.equal(cut[20:], power[20:])
+
+
 def test_shifts_masks_and_distance():
     torch.manual_seed(0)
     power = torch.rand(50, 64, 32) + 1

@@ -8,6 +8,8 @@ from birdnd.arrays import Floats
 from birdnd.audio.mel import LogMel
 
 SLOT_FRAMES = 16
+# The background is judged afresh after this many frames, about five minutes.
+ACTIVITY_FRAMES = 1024 * SLOT_FRAMES
 LOUDEST_BANDS = 4
 # 40 dB in nats. Further down than this, a band holds only the codec's noise.
 DEPTH = 9.2
@@ -17,11 +19,8 @@ MARGIN = 0.9
 
 def slot_activity(frames: LogMel) -> NDArray[np.float16]:
     """For each slot of frames, how far its loudest bands rise above their own median."""
-    slots = []
-    for block in torch.from_numpy(frames).split(SLOT_FRAMES * 1024):
-        power = block.float().exp().T[None]
-        slots.append(torch.nn.functional.avg_pool1d(power, SLOT_FRAMES, ceil_mode=True)[0].log())
-    levels = torch.cat(slots, dim=1)
+    power = torch.from_numpy(frames).float().exp().T
+    levels = torch.nn.functional.avg_pool1d(power, SLOT_FRAMES, ceil_mode=True).log()
     levels = levels.clamp(min=levels.amax(dim=0).median() - DEPTH)
     excess = levels - levels.median(dim=1, keepdim=True).values
     rise = excess.topk(LOUDEST_BANDS, dim=0).values.mean(dim=0)

@@ -1,5 +1,6 @@
 """Streaming any recording as mono samples, and noticing when it is damaged."""
 
+import os
 import re
 from collections.abc import Iterator
 from itertools import chain, groupby
@@ -32,6 +33,7 @@ FFMPEG_FORMATS = "aac,aiff,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
 LENGTH_TOLERANCE_S = 0.1
 # Far above any real sample, and low enough that its power fits 32 bits.
 LARGEST_SAMPLE = 2.0**32
+STOPPED_EARLY = "reading stopped early"
 CUT_SHORT = "the file is cut short"
 
 
@@ -52,7 +54,7 @@ class AudioStream:
     def blocks(self) -> Iterator[Samples]:
         """Yield finite mono samples at the file's own rate. Raises UnreadableAudio."""
         try:
-            with self.path.open("rb") as file:
+            with self.path.open("rb", buffering=0) as file:
                 for block in self._decode(file):
                     self.length += len(block)
                     yield self._mono(block)
@@ -60,7 +62,7 @@ class AudioStream:
             reason = getattr(error, "strerror", None) or getattr(error, "error_string", error)
             if not self.length:
                 raise UnreadableAudio(f"cannot be read: {reason}") from error
-            self.damage = f"reading stopped early: {reason}"
+            self.damage = f"{STOPPED_EARLY}: {reason}"
         if not self.length:
             raise UnreadableAudio("the file holds no sound")
 
@@ -74,10 +76,16 @@ class AudioStream:
             return self._ffmpeg_blocks(file, ignore_length="1")
         if magic in LIBSNDFILE_MAGIC:
             try:
-                sound = soundfile.SoundFile(self.path)
+                # As bytes, because soundfile refuses names that are not valid Unicode.
+                name = os.fsencode(self.path) if os.name == "posix" else self.path
+                sound = soundfile.SoundFile(name)
             except soundfile.LibsndfileError:
                 return self._ffmpeg_blocks(file)
-            if sound.subtype != "MPEG_LAYER_III":
+            for stated, found in CUT_IN_LOG.findall(sound.extra_info):
+                if not stated or int(stated) > int(found) + 1:
+                    self.damage = CUT_SHORT
+            # Of joined Ogg files, libsndfile reads the first and calls the rest junk.
+            if sound.subtype != "MPEG_LAYER_III" and "Junk after" not in sound.extra_info:
                 return self._libsndfile_blocks(sound)
             sound.close()
         return self._ffmpeg_blocks(file)
@@ -85,13 +93,10 @@ class AudioStream:
     def _libsndfile_blocks(self, sound: soundfile.SoundFile) -> Iterator[Samples]:
         with sound:
             self._accept(sound.samplerate, sound.channels)
-            for stated, found in CUT_IN_LOG.findall(sound.extra_info):
-                if not stated or int(stated) > int(found) + 1:
-                    self.damage = CUT_SHORT
             size = BLOCK_SAMPLES // sound.channels
             while len(block := sound.read(size, dtype="float32", always_2d=True)):
                 yield block
-            if self.length < sound.frames:
+            if self.length < sound.frames or "reports a hole" in sound.extra_info:
                 self.damage = "part of the file is missing or corrupt"
 
     def _ffmpeg_blocks(self, file: BinaryIO, **options: str) -> Iterator[Samples]:
@@ -111,7 +116,7 @@ class AudioStream:
         except av.FFmpegError as error:
             if not self.length:
                 raise UnreadableAudio("not audio in any known format") from error
-            self.damage = f"reading stopped early: {error.strerror}"
+            self.damage = f"{STOPPED_EARLY}: {error.strerror}"
 
     def _ffmpeg_frames(
         self, source: "av.container.InputContainer", stream: "av.AudioStream"

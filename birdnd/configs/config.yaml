@@ -8,6 +8,9 @@ defaults:
 
 data:
   root: data
+  layout: auto
+  complete: false
+  channel: null
   noise: null
   nocall: null
   unlabelled: null
@@ -59,6 +62,17 @@ gate:
 tune:
   nocall_share: 0.55
   objective: row_f1
+
+predict:
+  overlap_s: 0
+  channel: null
+  formats: []
+  species: null
+  threshold: null
+  thresholds: null
+  merge: false
+  merge_gap_s: 0
+  removed: false
 
 submission:
   format: null

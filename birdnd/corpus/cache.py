@@ -6,17 +6,20 @@ orders processes that share the cache, and frames that it does not list yet are 
 
 import hashlib
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from birdnd.audio.activity import slot_activity
+from birdnd.audio.activity import ACTIVITY_FRAMES, slot_activity
 from birdnd.audio.decode import AudioStream, UnreadableAudio
 from birdnd.audio.mel import LogMel, mel_blocks
 from birdnd.audio.workers import in_parallel
@@ -29,6 +32,7 @@ from birdnd.terminal import progress_bar
 CACHE_VERSION = 1
 COMMIT_INTERVAL_S = 1.0
 LOCK_TIMEOUT_S = 600
+SPOOL_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Entry:
     @property
     def activity(self) -> NDArray[np.float16]:
         return np.frombuffer(self.activity_bytes, np.float16)
+
+
+_Decoded = tuple[Entry, IO[bytes]]
 
 
 class MelCache:
@@ -79,7 +86,7 @@ class MelCache:
             entries = {path: entry for path, entry in found.items() if entry}
             failures: dict[Path, str] = {}
             wanted = [path for path in keys if path not in entries]
-            decoded: dict[Path, tuple[Entry, LogMel]] = {}
+            decoded: dict[Path, _Decoded] = {}
             committed_at = time.monotonic()
             with progress_bar("Decoding", len(wanted)) as advance:
                 for count, (path, outcome) in enumerate(in_parallel(self._decode, wanted), 1):
@@ -93,24 +100,33 @@ class MelCache:
                         decoded, committed_at = {}, time.monotonic()
         return entries, failures
 
-    def _decode(self, path: Path) -> list[tuple[Path, tuple[Entry, LogMel] | str]]:
+    def _decode(self, path: Path) -> list[tuple[Path, _Decoded | str]]:
         stream = AudioStream(path, self.channel)
+        # Closed by `_append`. Long recordings spill to disk, so memory does not grow with them.
+        spool = SpooledTemporaryFile(SPOOL_BYTES, dir=str(self.folder))  # noqa: SIM115
         try:
-            frames = np.concatenate(list(mel_blocks(stream, self.mel)))
+            for block in mel_blocks(stream, self.mel):
+                spool.write(block.data)
         except UnreadableAudio as error:
             return [(path, str(error))]
+        frame_count = spool.tell() // self._frame_bytes
+        spool.seek(0)
+        content, activity = hashlib.sha256(), b""
+        while chunk := bytearray(spool.read(ACTIVITY_FRAMES * self._frame_bytes)):
+            content.update(chunk)
+            activity += slot_activity(
+                np.frombuffer(chunk, np.float16).reshape(-1, self.mel.bands)
+            ).tobytes()
+        spool.seek(0)
         duration_s = stream.length / stream.sample_rate
-        content = hashlib.sha256(frames.data).hexdigest()[:16]
-        activity = slot_activity(frames).tobytes()
-        return [
-            (path, (Entry(0, len(frames), duration_s, content, stream.damage, activity), frames))
-        ]
+        entry = Entry(0, frame_count, duration_s, content.hexdigest()[:16], stream.damage, activity)
+        return [(path, (entry, spool))]
 
     def _append(
         self,
         index: sqlite3.Connection,
         keys: dict[Path, bytes],
-        decoded: dict[Path, tuple[Entry, LogMel]],
+        decoded: dict[Path, _Decoded],
     ) -> dict[Path, Entry]:
         entries = {}
         with index, self._frames_path.open("r+b") as file:
@@ -120,10 +136,11 @@ class MelCache:
                 stored = _lookup(index, keys[path])
                 if stored is None:
                     stored = replace(entry, first_frame=file.tell() // self._frame_bytes)
-                    file.write(frames.data)
+                    shutil.copyfileobj(frames, file)
                     row = (keys[path], *astuple(stored))
                     index.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
                 entries[path] = stored
+                frames.close()
             file.flush()
             os.fsync(file.fileno())
         return entries

@@ -1,21 +1,30 @@
 """What a corpus reader returns."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from birdnd.errors import InputError
+from birdnd.formats.annotations import Selection
+from birdnd.settings import MAX_SPECIES, SpeciesName
 
 
 @dataclass(frozen=True)
 class Clip:
-    """A recording, or a stretch of one, with its labels.
+    """A recording, or a window of one, with its labels.
 
-    `species` has the primary label first, and is empty for nocall. `unit` names the
-    recordist or site that must stay on one side of the split.
+    `species` has the primary label first, and is empty for nocall. A clip with `absent` species
+    says nothing about the others. `unit` names the recordist or site that must stay on one side
+    of the split. A recording with `selections` is cut into windows once its length is known.
     """
 
     path: Path
     name: str
     species: tuple[str, ...] = ()
     unit: str = ""
+    absent: tuple[str, ...] = ()
+    selections: tuple[Selection, ...] | None = None
+    window: int | None = None
 
 
 @dataclass
@@ -25,3 +34,12 @@ class Listing:
     clips: list[Clip] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    names: dict[str, SpeciesName] = field(default_factory=dict)
+
+
+def check_species_count(species: Collection[str], source: Path) -> None:
+    if len(species) > MAX_SPECIES:
+        raise InputError(
+            f"{source} has {len(species)} species, and the limit is {MAX_SPECIES}. "
+            "Check that the labels are species."
+        )

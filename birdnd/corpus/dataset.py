@@ -1,5 +1,6 @@
 """A corpus made ready for training: decoded, labelled by number, split and grouped."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,26 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Integers
-from birdnd.audio.files import require_audio
 from birdnd.audio.mel import LogMel
-from birdnd.corpus.cache import Entry, MelCache
-from birdnd.corpus.clips import Clip, Listing
-from birdnd.corpus.kaggle import TABLE_NAMES, read_kaggle_corpus, training_table
+from birdnd.corpus.cache import MelCache
+from birdnd.corpus.clips import Clip
+from birdnd.corpus.cutting import cut, selections_past_the_end
+from birdnd.corpus.sources import Sources
 from birdnd.corpus.splits import assign_folds, assign_groups, link_units
 from birdnd.errors import InputError
-from birdnd.settings import MAX_SPECIES, MelSettings, Settings
+from birdnd.settings import MelSettings, Settings, SpeciesName
 from birdnd.storage import digest
 
 # Values of `Dataset.primary` for clips without a species.
-NOCALL_CLIP, NOISE_CLIP = -1, -2
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What the settings point at, listed but not yet decoded."""
-
-    listing: Listing
-    noise: list[Clip]
+NOCALL_CLIP, NOISE_CLIP, NEGATIVE_CLIP = -1, -2, -3
 
 
 @dataclass(frozen=True)
@@ -40,6 +33,7 @@ class Dataset:
     name: str
     mel: MelSettings
     species: tuple[str, ...]
+    names: dict[str, SpeciesName]
     group_of: Integers
     groups: int
     clips: list[Clip]
@@ -58,6 +52,10 @@ class Dataset:
     def held_out(self) -> Flags:
         return self.fold == self.validation_fold
 
+    def start_s(self, clip: int, frame: int = 0) -> float:
+        """Where in its recording a frame of a clip lies."""
+        return (self.clips[clip].window or 0) * self.mel.window_s + frame * self.mel.frame_s
+
     def truth(self, clips: Integers) -> Flags:
         """[clip, species]. `labels` pads each clip's species with -1, which lands in a spare."""
         truth = np.zeros((len(clips), len(self.species) + 1), bool)
@@ -65,46 +63,30 @@ class Dataset:
         return truth[:, :-1]
 
 
-def list_sources(settings: Settings) -> Sources:
-    data = settings.data
-    table = training_table(data.root)
-    if table is None:
-        raise InputError(
-            f"No corpus in {data.root.absolute()}: it has no {' or '.join(TABLE_NAMES)}. "
-            "Set data.root= to your corpus, or try `birdnd demo`."
-        )
-    listing = read_kaggle_corpus(table, settings.split.by)
-    count = len({name for clip in listing.clips for name in clip.species})
-    if count > MAX_SPECIES:
-        raise InputError(
-            f"{data.root} has {count} species, and the limit is {MAX_SPECIES}. "
-            "Check that the label column holds species."
-        )
-    listing.clips += _unlabelled_clips(data.nocall, "data.nocall")
-    return Sources(listing, _unlabelled_clips(data.noise, "data.noise"))
-
-
-def _unlabelled_clips(folder: Path | None, key: str) -> list[Clip]:
-    if folder is None:
-        return []
-    return [
-        Clip(path, f"{key}/{path.relative_to(folder).as_posix()}")
-        for path in require_audio(folder, key)
-    ]
-
-
 def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[Path, str]]:
     """Fill the cache and split. Also returns what is wrong with each file that is not whole."""
-    cache = MelCache(settings.cache, settings.mel)
+    cache = MelCache(settings.cache, settings.mel, settings.data.channel)
     entries, failures = cache.fill([clip.path for clip in sources.listing.clips + sources.noise])
     problems = {path: f"left out: {reason}" for path, reason in failures.items()}
     problems |= {path: f"used in part: {e.damage}" for path, e in entries.items() if e.damage}
+    frequency = Counter(
+        each.label for clip in sources.listing.clips for each in clip.selections or ()
+    )
     # Sorted, so that the order of a table's rows changes nothing.
     labelled, noise = (
-        sorted((clip for clip in clips if clip.path in entries), key=lambda clip: clip.name)
-        for clips in (sources.listing.clips, sources.noise)
+        [
+            piece
+            for clip in sorted(listed, key=lambda clip: clip.name)
+            if clip.path in entries
+            for piece in cut(
+                clip, entries[clip.path], settings.mel, settings.data.complete, frequency
+            )
+        ]
+        for listed in (sources.listing.clips, sources.noise)
     )
-    clips = labelled + noise
+    problems |= selections_past_the_end(sources.listing.clips, entries)
+    pieces = labelled + noise
+    clips = [piece.clip for piece in pieces]
     species = tuple(sorted({name for clip in clips for name in clip.species}))
     if not species:
         example = next((f" ({path} was {why})" for path, why in problems.items()), "")
@@ -118,18 +100,19 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     for row, clip in zip(labels, clips, strict=True):
         row[: len(clip.species)] = [number[name] for name in clip.species]
     primary = labels[:, 0].copy()
+    primary[[bool(clip.absent) for clip in clips]] = NEGATIVE_CLIP
     primary[len(labelled) :] = NOISE_CLIP
 
-    cached: list[Entry] = [entries[clip.path] for clip in clips]
     # Copies of one recording under several names must not straddle the split either.
-    contents = [entry.content for entry in cached]
+    contents = [entries[clip.path].content for clip in clips]
     split = settings.split
     units = link_units(contents, [clip.unit for clip in clips])
-    fold = assign_folds(primary - NOISE_CLIP, units, split.folds, split.seed)
+    fold = assign_folds(primary - NEGATIVE_CLIP, units, split.folds, split.seed)
     recordings = np.bincount(primary[primary >= 0], minlength=len(species))
     group_of = assign_groups(recordings, split.groups, split.seed)
     identity = [
-        [(clip.name, clip.species) for clip in clips],
+        [(clip.name, clip.window, clip.species, clip.absent) for clip in clips],
+        [clip.selections for clip in sources.listing.clips if clip.selections],
         contents,
         fold.tolist(),
         split.model_dump(),
@@ -139,6 +122,7 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         name=digest(identity),
         mel=settings.mel,
         species=species,
+        names={label: name for label, name in sources.listing.names.items() if label in number},
         group_of=group_of,
         groups=split.groups,
         clips=clips,
@@ -148,9 +132,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         fold=fold,
         validation_fold=split.fold,
         seed=split.seed,
-        first_frame=np.array([entry.first_frame for entry in cached]),
-        frame_count=np.array([entry.frame_count for entry in cached]),
-        activity=[entry.activity for entry in cached],
+        first_frame=np.array([piece.first_frame for piece in pieces]),
+        frame_count=np.array([piece.frame_count for piece in pieces]),
+        activity=[piece.activity for piece in pieces],
         frames=cache.frames(),
     )
     return dataset, problems

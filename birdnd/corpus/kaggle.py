@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from birdnd.audio.files import find_files
-from birdnd.corpus.clips import Clip, Listing
+from birdnd.corpus.clips import Clip, Listing, check_species_count
+from birdnd.corpus.names import names_in_table
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import Table, normal_text, read_table
 from birdnd.settings import NOCALL
@@ -23,6 +24,7 @@ def training_table(root: Path) -> Path | None:
 def read_kaggle_corpus(path: Path, split_by: str) -> Listing:
     table = read_table(path)
     primaries = table.column("ebird_code", "primary_label")
+    check_species_count(set(primaries), path)
     filenames = table.column("filename")
     units = _units(table, split_by)
     # 2020 lists secondary species by their long names, which its primary_label column also has.
@@ -30,7 +32,7 @@ def read_kaggle_corpus(path: Path, split_by: str) -> Listing:
     codes |= {code: code for code in primaries}
     audio = _AudioIndex(path)
 
-    listing = Listing()
+    listing = Listing(names=names_in_table(table))
     clips: dict[Path, Clip] = {}
     outside: Counter[str] = Counter()
     repeats = 0

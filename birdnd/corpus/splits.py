@@ -52,7 +52,11 @@ def assign_folds(strata: Integers, units: Integers, folds: int, seed: int) -> In
                 counts[fold, present] += number
                 sizes[fold] += len(block)
                 break
-    return assigned
+    # With few units the folds differ widely, and fold 0 should be the one nearest its share.
+    misfit = np.where(
+        sizes > 0, np.abs(sizes - len(strata) / folds) // (len(strata) / folds / 2), np.inf
+    )
+    return np.append(misfit.argsort(kind="stable").argsort(), ALWAYS_TRAIN)[assigned]
 
 
 def assign_groups(recordings: Integers, groups: int, seed: int) -> Integers:

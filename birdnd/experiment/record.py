@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from birdnd.errors import InputError
-from birdnd.settings import Settings
+from birdnd.settings import Settings, SpeciesName
 from birdnd.storage import write_json
 
 RECORD_NAME = "experiment.json"
@@ -15,10 +15,10 @@ RECORD_NAME = "experiment.json"
 def _read(out: Path) -> dict[str, Any]:
     path = out / RECORD_NAME
     if not path.is_file():
-        return {"listing": None, "paths": {}, "keys": {}}
+        return {"listing": None, "names": {}, "paths": {}, "keys": {}}
     try:
         record = json.loads(path.read_bytes())
-        return {name: record[name] for name in ("listing", "paths", "keys")}
+        return {name: record[name] for name in ("listing", "names", "paths", "keys")}
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is not birdnd's record. Choose another folder with out=."
@@ -33,6 +33,10 @@ def recorded_keys(out: Path) -> dict[str, Any]:
         for key, path in record["paths"].items()
     }
     return record["keys"] | paths
+
+
+def recorded_names(out: Path) -> dict[str, SpeciesName]:
+    return {label: SpeciesName(*pair) for label, pair in _read(out)["names"].items()}
 
 
 def check_fits(settings: Settings, listing: str) -> None:
@@ -57,7 +61,7 @@ def check_fits(settings: Settings, listing: str) -> None:
             )
 
 
-def write_record(settings: Settings, listing: str) -> None:
+def write_record(settings: Settings, listing: str, names: dict[str, SpeciesName]) -> None:
     keys = {f"split.{name}": value for name, value in settings.split}
     keys |= {f"mel.{name}": value for name, value in settings.mel}
     keys |= {f"data.{name}": value for name, value in settings.data} | {"cache": settings.cache}
@@ -66,7 +70,8 @@ def write_record(settings: Settings, listing: str) -> None:
         for key in list(keys)
         if isinstance(keys[key], Path)
     }
-    write_json(settings.out / RECORD_NAME, {"listing": listing, "paths": paths, "keys": keys})
+    record = {"listing": listing, "paths": paths, "keys": keys, "names": names}
+    write_json(settings.out / RECORD_NAME, record)
 
 
 def _portable(path: Path, out: Path) -> str:

@@ -1,6 +1,7 @@
 """Reading tables as spreadsheets save them, and writing tables that are safe to open in one."""
 
 import io
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -124,6 +125,15 @@ def read_table(path: Path) -> Table:
 def inert(text: str) -> str:
     """Keep a spreadsheet from running text as a formula, by the usual leading apostrophe."""
     return f"'{text}" if text.lstrip("'").startswith(FORMULA_STARTS) else text
+
+
+def from_inert(text: str) -> str:
+    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+
+
+def one_line(text: str) -> str:
+    """For formats without quoting, where a tab or a line break would start another cell."""
+    return re.sub(r"[\t\r\n]", " ", text)
 
 
 def write_table(

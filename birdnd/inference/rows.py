@@ -8,10 +8,10 @@ import numpy as np
 
 from birdnd.arrays import Flags, Floats
 from birdnd.formats.kaggle import ROW_S, Row, TestSet, rows_of_file
+from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
 from birdnd.inference.scores import overlapping
 from birdnd.inference.scoring import score_files
-from birdnd.nocall.decision import decide, gated_logits, probability
 from birdnd.settings import SubmissionFormat
 from birdnd.terminal import progress_bar
 
@@ -27,34 +27,31 @@ class RowScores:
     problems: dict[Path, str]
 
 
-def score_rows(engine: Engine, test: TestSet, layout: SubmissionFormat) -> RowScores:
+def score_rows(
+    engine: Engine, test: TestSet, layout: SubmissionFormat, channel: int | None
+) -> RowScores:
     """A row gets every call, and the best score, of the windows in its stretch."""
-    info, decision = engine.info, engine.decision
+    info = engine.info
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
     answers: dict[Row, tuple[Flags, Floats]] = {}
     problems = {}
     with progress_bar("Predicting", len(test.files)) as advance:
-        for file in score_files(engine, test.files, info.mel.window_frames):
-            starts, ends = file.spans(info.mel, info.mel.window_frames)
-            calls = decide(file.logits, file.outlier, engine.group_of, decision)
-            scores = probability(
-                gated_logits(file.logits, file.outlier, engine.group_of, decision.rule)
-            )
+        for file in score_files(engine, test.files, info.mel.window_frames, channel):
+            verdicts = Verdicts(file, info, engine.decision, info.mel.window_frames)
+            starts, ends = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
+            duration_s = file.duration_ms / 1000
             if test.rows is None:
                 rows_by_file[file.path] = rows_of_file(
                     file.path, ends.max(initial=0) or ROW_S, layout
                 )
             for row in rows_by_file[file.path]:
-                inside = overlapping(starts, ends, row.start_s, min(row.end_s, file.duration_s))
-                inside &= (ends > row.start_s) & (row.start_s < file.duration_s)
-                answers[row] = (
-                    calls[inside].max(axis=0, initial=False),
-                    scores[inside].max(axis=0, initial=0),
-                )
-                if row.start_s > file.duration_s:
-                    problems[file.path] = f"it ends at {file.duration_s:.1f} s, before {row.row_id}"
+                inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
+                calls, scores = verdicts.calls[inside], verdicts.scores[inside]
+                answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
+                if row.start_s > duration_s:
+                    problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
             if file.damage:
                 problems[file.path] = file.damage
             advance()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from birdnd.arrays import Flags, Floats
+from birdnd.arrays import Flags, Floats, Integers
 from birdnd.settings import MelSettings
 
 
@@ -26,17 +26,17 @@ class FileScores:
         return "failed" if not self.length else "partial" if self.damage else "ok"
 
     @property
-    def duration_s(self) -> float:
-        return self.length / self.sample_rate if self.length else 0.0
+    def duration_ms(self) -> int:
+        return self.length * 1000 // self.sample_rate if self.length else 0
 
-    def spans(self, mel: MelSettings, hop_frames: int) -> tuple[Floats, Floats]:
-        """Each window's start and end in seconds, never past the end of the file."""
+    def spans_ms(self, mel: MelSettings, hop_frames: int) -> tuple[Integers, Integers]:
+        """Each window's start and end, never past the end of the file."""
         starts = np.arange(len(self.logits)) * hop_frames * mel.hop_size
-        ends = (starts + mel.window_frames * mel.hop_size) / mel.sample_rate
-        return starts / mel.sample_rate, ends.clip(max=self.duration_s)
+        ends = (starts + mel.window_frames * mel.hop_size) * 1000 // mel.sample_rate
+        return starts * 1000 // mel.sample_rate, ends.clip(max=self.duration_ms)
 
 
 def overlapping(starts: Floats, ends: Floats, start_s: float, end_s: float) -> Flags:
     """The spans that share with the stretch at least half of whichever is shorter."""
     shared = np.minimum(ends, end_s) - np.maximum(starts, start_s)
-    return shared >= np.minimum(ends - starts, end_s - start_s) / 2
+    return (shared > 0) & (shared >= np.minimum(ends - starts, end_s - start_s) / 2)

@@ -1,5 +1,6 @@
 """The one file that prediction needs: safetensors weights with a JSON description."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,15 @@ from safetensors.numpy import save
 
 from birdnd.errors import InputError
 from birdnd.nocall.decision import Decision
-from birdnd.settings import GROUP_NAMES, Frozen, GateSettings, MelSettings, Rule, TuneSettings
+from birdnd.settings import (
+    GROUP_NAMES,
+    Frozen,
+    GateSettings,
+    MelSettings,
+    Rule,
+    SpeciesName,
+    TuneSettings,
+)
 from birdnd.storage import write_bytes
 
 FORMAT_VERSION = 1
@@ -35,9 +44,11 @@ class ModelInfo(Frozen):
 
     format_version: int = FORMAT_VERSION
     species: tuple[str, ...]
+    names: dict[str, SpeciesName]
     group_of: tuple[int, ...]
     mel: MelSettings
     parts: dict[str, Part]
+    weights_digest: str
     decisions: dict[Rule, Decision]
     best_rule: Rule
     gate: GateSettings
@@ -57,6 +68,11 @@ class ModelInfo(Frozen):
         ):
             raise ValueError("species, groups and thresholds do not match")
         return self
+
+
+def digest_weights(weights: Mapping[str, NDArray[np.generic]]) -> str:
+    """Stays the same when only thresholds change, so that stored scores stay valid."""
+    return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
 
 
 def write_model(path: Path, info: ModelInfo, weights: Mapping[str, NDArray[np.generic]]) -> None:

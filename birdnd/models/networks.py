@@ -6,11 +6,10 @@ from torch import Tensor, nn
 from birdnd.audio.mel import POWER_FLOOR
 from birdnd.errors import InputError
 
-# 40 dB under the window's mean. What lies lower differs by codec and not by bird.
-RELATIVE_FLOOR = 1e-4
+# 20 dB under the window's mean. What lies lower differs more by recorder than by bird.
+RELATIVE_FLOOR = 1e-2
 # Removing all of each band's mean would also remove a song that fills the window.
 BAND_MEAN_REMOVED = 0.3
-INPUT_SCALE = 2.0
 DROPOUT = 0.2
 DETECTOR_WIDTH = 128
 
@@ -25,7 +24,7 @@ def to_image(power: Tensor) -> Tensor:
     log_power = torch.log(power / level(power) + RELATIVE_FLOOR)
     band_mean = log_power.mean(dim=1, keepdim=True)
     baseline = band_mean.mean(dim=2, keepdim=True).lerp(band_mean, BAND_MEAN_REMOVED)
-    image = ((log_power - baseline) / INPUT_SCALE).transpose(1, 2).contiguous()
+    image = (log_power - baseline).transpose(1, 2).contiguous()
     return image[..., None].permute(0, 3, 1, 2)
 
 

@@ -24,8 +24,8 @@ SHRINKAGE_RECORDINGS = 30
 SPECIES_RANGE = 3.0
 # Up to this many candidate calls, every logit is one.
 ALL_CANDIDATES = 200_000
-# A gate has to add this much row F1, on rows that it was not tuned on, to be chosen.
-LEAST_GAIN = 0.002
+# A gate has to add this much row F1, both as tuned and cross-checked, to be chosen.
+LEAST_GAIN = 0.005
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def best_rule(tuned: Sequence[Tuned]) -> Rule:
     helpful = [
         each
         for each in tuned
-        if each.f1 > plain.f1 and each.checked_f1 >= plain.checked_f1 + LEAST_GAIN
+        if min(each.f1 - plain.f1, each.checked_f1 - plain.checked_f1) >= LEAST_GAIN
     ]
     return max(helpful, key=lambda each: each.checked_f1, default=plain).decision.rule
 

@@ -10,10 +10,12 @@ from birdnd.arrays import Flags, Floats
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import Answers, read_answers, read_test_set
+from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
 from birdnd.formats.tables import write_table
 from birdnd.inference.rows import RowScores
 from birdnd.report.metrics import share, species_rankings, summarise
 from birdnd.settings import Settings
+from birdnd.stages.annotated import against_annotations
 from birdnd.stages.submit import score_test_set
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_table, warn
@@ -34,18 +36,41 @@ def main(jobs: Sequence[Job]) -> bool:
     results = []
     for job in jobs:
         settings = job.settings()
-        path = answers_path(settings)
-        if not path.is_file():
-            raise InputError(f"There are no answers at {path.absolute()}. Name them with labels=.")
-        answers, test = read_answers(path), read_test_set(settings.data.root)
-        if not test.files:
-            raise InputError(f"{test.folder} has no audio to evaluate on. Put the test set there.")
-        scored = score_test_set(settings, job.overrides, test)
         folder = settings.out / "evaluations" / job.folder_name if job.swept else settings.out
-        results.append(evaluate(scored, answers, folder))
-        whole &= not scored.problems
+        source, labels = _labelled_audio(settings)
+        if source:
+            truth, calls, scores, species, all_read = against_annotations(
+                settings, job.overrides, source, labels
+            )
+            results.append(write_metrics(folder, species, truth, calls, scores))
+        else:
+            answers, test = read_answers(labels), read_test_set(settings.data.root)
+            if not test.files:
+                raise InputError(
+                    f"{test.folder} has no audio to evaluate on. Put the test set there."
+                )
+            scored = score_test_set(settings, job.overrides, test)
+            results.append(evaluate(scored, answers, folder))
+            all_read = not scored.problems
+        whole &= all_read
     show_metrics(jobs, results)
     return whole
+
+
+def _labelled_audio(settings: Settings) -> tuple[Path | None, Path]:
+    """The recordings, or None for the Kaggle test set, and their labels."""
+    root, source = settings.data.root, settings.input
+    beside = source and (source if source.is_dir() else source.parent)
+    choices = [(source, settings.labels or beside or answers_path(settings))]
+    if not source and not settings.labels:
+        choices += [(root / folder, root / name) for name, folder in SOUNDSCAPE_LABELS.items()]
+    for audio, labels in choices:
+        if labels.exists():
+            return audio, labels
+    raise InputError(
+        f"There are no labels at {choices[0][1].absolute()}. "
+        "Name Kaggle answers with labels=, or annotated recordings with input=."
+    )
 
 
 def answers_path(settings: Settings) -> Path:

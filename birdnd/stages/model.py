@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from birdnd.errors import InputError
 from birdnd.experiment.runs import find_current_classifier
+from birdnd.inference.choices import apply_choices
 from birdnd.models.model_file import ModelInfo, read_model_info
 from birdnd.nocall.decision import Decision
 from birdnd.settings import Settings
@@ -40,4 +41,4 @@ def open_model(settings: Settings, typed: Collection[str]) -> tuple[ModelInfo, D
             f"{settings.model} has no detectors, which gate.rule={rule} needs. "
             "Train some with `birdnd train detector`, or use gate.rule=none."
         )
-    return info, info.decisions[rule]
+    return info, apply_choices(info, info.decisions[rule], settings.predict)

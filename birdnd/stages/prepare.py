@@ -8,14 +8,15 @@ import pandas as pd
 
 from birdnd.arrays import Flags, Integers
 from birdnd.config import Job
-from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset, build_dataset, list_sources
+from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset, build_dataset
+from birdnd.corpus.sources import list_sources
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.record import check_fits, write_record
 from birdnd.formats.kaggle import spell
 from birdnd.formats.tables import write_table
 from birdnd.settings import GROUP_NAMES, NOCALL, Settings
 from birdnd.storage import digest
-from birdnd.terminal import say, show_table, warn
+from birdnd.terminal import say, show_table, warn, warn_of_files
 
 MOST_SPECIES_SHOWN = 40
 
@@ -64,7 +65,13 @@ def prepare(settings: Settings) -> Prepared:
     """Load the corpus and say what is wrong with it, before any training."""
     sources = list_sources(settings)
     listing = sources.listing
-    name = digest(sorted((clip.name, clip.species) for clip in listing.clips if clip.species))
+    name = digest(
+        sorted(
+            (clip.name, clip.species, clip.selections or ())
+            for clip in listing.clips
+            if clip.species or clip.selections
+        )
+    )
     check_fits(settings, name)
     settings.out.mkdir(parents=True, exist_ok=True)
     for note in listing.notes:
@@ -73,13 +80,11 @@ def prepare(settings: Settings) -> Prepared:
         warn("data.unlabelled is recorded, but none of the present methods learns from it.")
     if listing.missing:
         warn(
-            f"Listed in the table but not found, and left out: {len(listing.missing)} "
+            f"Listed in a table but not found, and left out: {len(listing.missing)} "
             f"({some_of(listing.missing)}). Add the files, or remove their rows."
         )
     dataset, problems = build_dataset(settings, sources)
-    if problems:
-        lines = "".join(f"\n  {path}: {problem}" for path, problem in sorted(problems.items()))
-        warn(f"Recordings that cannot be read whole. Replace or remove them:{lines}")
+    warn_of_files("Replace or remove these recordings, which cannot be read whole", problems)
     _describe(dataset, settings)
     return Prepared(dataset, name, not problems and not listing.missing)
 
@@ -88,12 +93,16 @@ def record(settings: Settings, prepared: Prepared) -> None:
     dataset = prepared.dataset
     split = {
         "file": [clip.name for clip in dataset.clips],
-        "birds": [" ".join(map(spell, clip.species)) or NOCALL for clip in dataset.clips],
+        "start_s": [dataset.start_s(clip) for clip in range(len(dataset.clips))],
+        "birds": [
+            " ".join(map(spell, clip.species)) or ("" if clip.absent else NOCALL)
+            for clip in dataset.clips
+        ],
         "fold": dataset.fold,
     }
     write_table(settings.out / "split.csv", pd.DataFrame(split), text=["file"])
     write_table(settings.out / "species.csv", species_table(dataset), text=["species"])
-    write_record(settings, prepared.listing)
+    write_record(settings, prepared.listing, dataset.names)
 
 
 def species_table(dataset: Dataset) -> pd.DataFrame:

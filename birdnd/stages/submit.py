@@ -12,7 +12,7 @@ from birdnd.inference.rows import RowScores, score_rows
 from birdnd.settings import Settings, SubmissionFormat
 from birdnd.stages.model import open_model
 from birdnd.storage import write_bytes
-from birdnd.terminal import say, show_table, warn
+from birdnd.terminal import say, show_table, warn, warn_of_files
 
 
 def main(jobs: Sequence[Job]) -> bool:
@@ -59,10 +59,8 @@ def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScor
 def score_test_set(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores:
     device = choose_device(settings.device)
     engine = Engine(settings.model, *open_model(settings, typed), device)
-    scored = score_rows(engine, test, _layout(settings, test))
-    if scored.problems:
-        lines = "".join(f"\n  {path}: {why}" for path, why in sorted(scored.problems.items()))
-        warn(f"Rows without audio are answered as nocall. Replace these recordings:{lines}")
+    scored = score_rows(engine, test, _layout(settings, test), settings.predict.channel)
+    warn_of_files("Replace these recordings; rows without audio say nocall", scored.problems)
     return scored
 
 

@@ -7,8 +7,17 @@ import numpy as np
 
 from birdnd.config import Job
 from birdnd.errors import InputError
+from birdnd.experiment.record import recorded_names
 from birdnd.experiment.runs import Run, best_detectors, current_classifier
-from birdnd.models.model_file import CLASSIFIER, NETWORK, ModelInfo, Part, read_weights, write_model
+from birdnd.models.model_file import (
+    CLASSIFIER,
+    NETWORK,
+    ModelInfo,
+    Part,
+    digest_weights,
+    read_weights,
+    write_model,
+)
 from birdnd.nocall.search import Tuned, best_rule, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
 from birdnd.settings import GROUP_NAMES, MelSettings, Rule, Settings
@@ -70,7 +79,14 @@ def tune(settings: Settings) -> Tuned:
         if not evidence.calls(chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
 
+    weights = {
+        f"{part}.{name}": array
+        for part, run in runs.items()
+        for name, array in read_weights(run.folder.checkpoint, NETWORK).items()
+    }
     info = ModelInfo(
+        weights_digest=digest_weights(weights),
+        names=recorded_names(settings.out),
         species=result.species,
         group_of=result.group_of,
         mel=runs[CLASSIFIER].config.mel,
@@ -85,11 +101,6 @@ def tune(settings: Settings) -> Tuned:
         gate=settings.gate,
         tune=settings.tune,
     )
-    weights = {
-        f"{part}.{name}": array
-        for part, run in runs.items()
-        for name, array in read_weights(run.folder.checkpoint, NETWORK).items()
-    }
     write_model(settings.model, info, weights)
     say(f"Wrote {settings.model}, with gate.rule={rule}")
     return chosen

@@ -6,12 +6,15 @@ Unrelated sounds add in power, so mixing here stands in for mixing the audio.
 import torch
 from torch import Tensor
 
+from birdnd.audio.mel import POWER_FLOOR
 from birdnd.models.networks import level
 
 # From the lowest band to the highest: brown noise falls, blue noise rises.
 NOISE_TILT_DB = (-30.0, 10.0)
 # How much the log power of noise varies. Wider bands average more FFT bins.
 NOISE_SPREAD = (0.8, 0.25)
+# As a share of the bands: just under 4 kHz.
+LOWEST_CUT = 0.55
 
 
 def uniform(like: Tensor, low: float, high: float) -> Tensor:
@@ -45,6 +48,22 @@ def shift_bands(power: Tensor, shifts: Tensor) -> Tensor:
     return power.gather(2, source.expand_as(power))
 
 
+def low_pass(power: Tensor, chance: float) -> Tensor:
+    """Remove the top bands of some windows, as a low sample rate does, unless the bird is there."""
+    if not chance:
+        return power
+    height = torch.linspace(0, 1, power.shape[2], device=power.device)
+    above = height > uniform(power, LOWEST_CUT, 1)
+    calls = power.amax(dim=1, keepdim=True) - _background(power)
+    survives = (calls * above).sum(dim=2, keepdim=True) < calls.sum(dim=2, keepdim=True) / 2
+    return power.masked_fill(above & survives & (uniform(power, 0, 1) < chance), POWER_FLOOR)
+
+
+def _background(power: Tensor) -> Tensor:
+    """Each band's geometric mean, which calls hardly move."""
+    return power[:, ::8].log().mean(dim=1, keepdim=True).exp()
+
+
 def mask(power: Tensor, dim: int, widest: float) -> Tensor:
     """Blank a random span, up to the share `widest` of the frames (dim 1) or bands (dim 2)."""
     if not widest:
@@ -53,6 +72,4 @@ def mask(power: Tensor, dim: int, widest: float) -> Tensor:
     position = position[:, None] if dim == 1 else position
     width = uniform(power, 0, widest)
     start = uniform(power, 0, 1) * (1 - width)
-    # Each band's geometric mean is about its background.
-    background = power[:, ::8].log().mean(dim=1, keepdim=True).exp()
-    return torch.where((position >= start) & (position < start + width), background, power)
+    return torch.where((position >= start) & (position < start + width), _background(power), power)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from birdnd.arrays import Flags, Integers
 from birdnd.audio.mel import POWER_FLOOR
-from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP
+from birdnd.corpus.dataset import NEGATIVE_CLIP, NOCALL_CLIP, NOISE_CLIP
 from birdnd.devices import upload
 from birdnd.settings import LEAST_FRAMES, Recipe
 from birdnd.training import augment
@@ -26,6 +26,7 @@ BatchSource = Callable[[np.random.Generator], Batch]
 REAL_NOCALL_SHARE = 0.17
 # Of the windows of noise alone. The rest are synthetic.
 RECORDED_NOISE_SHARE = 0.8
+MOST_NEGATIVE_SHARE = 0.15
 
 
 class Scenes:
@@ -82,7 +83,8 @@ class Scenes:
         rows = np.flatnonzero(empty | (rng.random(len(power)) < self.augment.coloured_noise))
         self._add_noise(power, rows, augment.coloured_noise(power[: len(rows)]))
         power = augment.mask(power + POWER_FLOOR, 1, self.augment.mask_frames)
-        return augment.mask(power, 2, self.augment.mask_bands), truth
+        power = augment.mask(power, 2, self.augment.mask_bands)
+        return augment.low_pass(power, self.augment.low_pass), truth
 
     def _sounds(self, clips: Integers, rng: np.random.Generator) -> Tensor:
         """One window of each clip at unit level: stretched, shifted and at a distance."""
@@ -102,9 +104,21 @@ class Scenes:
 
 
 def classifier_batches(scenes: Scenes) -> BatchSource:
+    """Targets are NaN where a clip that only rules some species out says nothing."""
+    dataset, size = scenes.dataset, scenes.train.batch_size
+    negatives = scenes.pool(dataset.primary == NEGATIVE_CLIP)
+    negative_share = min(len(negatives) / len(scenes.birds), MOST_NEGATIVE_SHARE)
+
     def batch(rng: np.random.Generator) -> Batch:
-        power, truth = scenes.draw(scenes.train.batch_size, scenes.birds, rng)
-        return power, upload(truth, scenes.device).float()
+        clips = negatives.draw(min(rng.binomial(size, negative_share), size - 1), rng)
+        power, truth = scenes.draw(size - len(clips), scenes.birds, rng)
+        targets = truth.astype(np.float32)
+        if len(clips):
+            more, mixed_in = scenes.compose(clips, scenes.birds, rng)
+            ruled_out = [np.isin(dataset.species, dataset.clips[clip].absent) for clip in clips]
+            known = np.where(mixed_in | np.array(ruled_out), mixed_in, np.nan)
+            power, targets = torch.cat([power, more]), np.vstack([targets, known], dtype=np.float32)
+        return power, upload(targets, scenes.device)
 
     return batch
 

@@ -27,6 +27,9 @@ def soft_target_loss(log_p: Tensor, target: Tensor, loss: LossSettings) -> Tenso
 
 
 def binary_loss(logits: Tensor, target: Tensor, loss: LossSettings) -> Tensor:
-    """Each logit as a choice of two classes. A two-class softmax is this on the difference."""
+    """Each logit as a choice of two classes. A two-class softmax is this on the difference.
+
+    A NaN target is unknown, and costs nothing.
+    """
     log_p = torch.nn.functional.logsigmoid(torch.stack([logits, -logits], dim=-1).float())
-    return soft_target_loss(log_p, torch.stack([target, 1 - target], dim=-1), loss)
+    return soft_target_loss(log_p, torch.stack([target, 1 - target], dim=-1).nan_to_num(), loss)

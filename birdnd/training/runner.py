@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from birdnd.corpus.dataset import Dataset
@@ -22,7 +21,7 @@ from birdnd.nocall.sweep import best_accuracy_cutoff
 from birdnd.nocall.validation import Kind, Validation, detector_rows
 from birdnd.report.metrics import defined_mean, species_rankings
 from birdnd.settings import GROUP_NAMES
-from birdnd.storage import write_json
+from birdnd.storage import PARTIAL_SUFFIX, exclusive, write_json
 from birdnd.terminal import say
 from birdnd.training.batches import Batch, BatchSource, Scenes, classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore
@@ -52,19 +51,13 @@ def complete_run(out: Path, config: RunConfig, dataset: Dataset, device: torch.d
     steps = config.train.steps or default_steps(dataset, config)
     config = config.model_copy(update={"train": config.train.model_copy(update={"steps": steps})})
     folder = run_folder(out, config.name)
-    lock = FileLock(out / "locks" / config.name)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for another process, which is training {config.name}")
-        lock.acquire()
-    try:
+    with exclusive(out / "locks" / config.name, f"training {config.name}"):
         if folder.result.exists():
             say(f"{config.name} is already trained")
         else:
+            for left_by_a_kill in folder.path.glob(f".*{PARTIAL_SUFFIX}"):
+                left_by_a_kill.unlink()
             _train(out, folder, config, steps, FrameStore(dataset, device))
-    finally:
-        lock.release()
     return Run.read(folder)
 
 

@@ -113,7 +113,7 @@ def describe_rows(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
     described = [
         (
             "" if clip == NO_CLIP else dataset.clips[clip].name,
-            start * dataset.mel.frame_s,
+            0 if clip == NO_CLIP else dataset.start_s(clip, start),
             dataset.validation_fold,
             Kind(kind).name.lower(),
             version,

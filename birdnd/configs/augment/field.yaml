@@ -4,6 +4,7 @@ background: 0.5
 coloured_noise: 0.5
 snr_db: [0, 20]
 distance_db: 12
+low_pass: 0.2
 shift_bands: 2
 stretch: 0.0
 mask_bands: 0.1

@@ -4,6 +4,7 @@ background: 0
 coloured_noise: 0
 snr_db: [0, 20]
 distance_db: 0
+low_pass: 0
 shift_bands: 0
 stretch: 0
 mask_bands: 0

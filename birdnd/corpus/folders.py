@@ -1,0 +1,40 @@
+"""Reading a corpus that has a folder per species, as BirdNET's training data does."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from birdnd.corpus.clips import Clip, Listing
+from birdnd.errors import some_of
+from birdnd.formats.annotations import NOCALL_LABELS
+from birdnd.formats.tables import normal_text
+
+
+def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
+    listing = Listing()
+    loose = []
+    for path in recordings:
+        name = normal_text(path.relative_to(root).as_posix())
+        folder, slash, _ = name.partition("/")
+        labels = [label.strip() for label in folder.split(",") if label.strip(" -")]
+        if not slash or not labels:
+            loose.append(name)
+            continue
+        absent = tuple(label[1:].strip() for label in labels if label.startswith("-"))
+        species = tuple(
+            dict.fromkeys(
+                label
+                for label in labels
+                if not label.startswith("-") and label.casefold() not in NOCALL_LABELS
+            )
+        )
+        # Beside a species or a nocall label, all other species count as absent anyway.
+        only_negative = len(absent) == len(labels)
+        listing.clips.append(Clip(path, name, species, absent=absent if only_negative else ()))
+    if loose:
+        listing.notes.append(
+            f"Recordings outside any species' folder, not used: {len(loose)} ({some_of(loose, 3)})."
+        )
+    known = {name for clip in listing.clips for name in clip.species}
+    if unknown := sorted({name for clip in listing.clips for name in clip.absent} - known):
+        listing.notes.append(f"No folder holds {some_of(unknown)}, so its negatives are not used.")
+    return listing

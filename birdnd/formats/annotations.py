@@ -1,0 +1,55 @@
+"""Labelled stretches of recordings, whichever tool they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats
+from birdnd.settings import NOCALL
+
+# Folder names and labels that mean nocall, in any letter case.
+NOCALL_LABELS = frozenset({NOCALL, "noise", "background", "other", "silence"})
+# A window holds a selection if it has half of it, or this much.
+ENOUGH_OVERLAP_S = 0.5
+
+
+class Selection(NamedTuple):
+    """`file` is the recording as the table names it, and empty if it does not."""
+
+    start_s: float
+    end_s: float
+    label: str
+    file: str = ""
+
+
+@dataclass(frozen=True)
+class WindowLabels:
+    """`usable` leaves out windows about which the annotation says nothing certain."""
+
+    species: list[set[str]]
+    usable: Flags
+
+
+def label_windows(
+    selections: Sequence[Selection], starts: Floats, ends: Floats, complete: bool
+) -> WindowLabels:
+    """The labels of windows in time order. `complete` makes those without a selection nocall."""
+    species: list[set[str]] = [set() for _ in starts]
+    is_nocall = np.full(len(starts), complete)
+    doubtful = np.zeros(len(starts), bool)
+    for start_s, end_s, label, _ in selections:
+        first = int(ends.searchsorted(start_s, "right"))
+        last = int(starts.searchsorted(end_s, "left" if end_s > start_s else "right"))
+        for window in range(first, last):
+            shared = min(ends[window], end_s) - max(starts[window], start_s)
+            holds = shared >= min((end_s - start_s) / 2, ENOUGH_OVERLAP_S) - 1e-9
+            if label.casefold() in NOCALL_LABELS:
+                is_nocall[window] |= holds
+            elif label and holds:
+                species[window].add(label)
+            else:
+                doubtful[window] = True
+    has_species = np.array([bool(names) for names in species], bool)
+    return WindowLabels(species, has_species | (is_nocall & ~doubtful))

@@ -1,0 +1,113 @@
+"""birdnd's own result tables, and BirdNET's columns."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from birdnd.formats.tables import inert
+
+
+class Detection(NamedTuple):
+    """`reason` is set for a call that the gate removed."""
+
+    start_ms: int
+    end_ms: int
+    species: str
+    score: float
+    common_name: str
+    scientific_name: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`name` is the path below the input. `length` counts samples at `sample_rate`."""
+
+    path: Path
+    name: str
+    status: str
+    note: str
+    sample_rate: int
+    length: int
+    duration_ms: int
+    start_time: datetime | None
+    site: str
+
+    def clock(self, offset_ms: int) -> str:
+        if self.start_time is None:
+            return ""
+        return (self.start_time + timedelta(milliseconds=offset_ms)).isoformat(
+            timespec="milliseconds"
+        )
+
+
+def seconds(milliseconds: int) -> str:
+    return f"{milliseconds // 1000}.{milliseconds % 1000:03}"
+
+
+def open_text(path: Path) -> TextIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A file name from another system may not be valid Unicode.
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+
+
+class CsvWriter:
+    def __init__(self, file: TextIO, header: Sequence[str]) -> None:
+        self._writer = csv.writer(file, lineterminator="\n")
+        self._writer.writerow(header)
+
+    def row(self, *cells: object) -> None:
+        self._writer.writerow([inert(cell) if isinstance(cell, str) else cell for cell in cells])
+
+
+class FilesWriter(CsvWriter):
+    def __init__(self, file: TextIO) -> None:
+        super().__init__(
+            file, ("file", "status", "duration_s", "note", "detections", "time", "site")
+        )
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        status = (recording.status, seconds(recording.duration_ms), recording.note)
+        self.row(recording.name, *status, len(detections), recording.clock(0), recording.site)
+
+
+class DetectionsWriter(CsvWriter):
+    def __init__(self, file: TextIO, with_reason: bool = False) -> None:
+        header = ["file", "start_s", "end_s", "species", "score"]
+        header += ["common_name", "scientific_name", "time", "site"]
+        super().__init__(file, header + ["reason"] * with_reason)
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        for each in detections:
+            self.row(
+                recording.name,
+                seconds(each.start_ms),
+                seconds(each.end_ms),
+                each.species,
+                f"{each.score:.4f}",
+                each.common_name,
+                each.scientific_name,
+                recording.clock(each.start_ms),
+                recording.site,
+                *([each.reason] if each.reason else []),
+            )
+
+
+class BirdnetWriter(CsvWriter):
+    def __init__(self, file: TextIO) -> None:
+        header = ("Start (s)", "End (s)", "Scientific name", "Common name", "Confidence", "File")
+        super().__init__(file, header)
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        for each in detections:
+            self.row(
+                seconds(each.start_ms),
+                seconds(each.end_ms),
+                each.scientific_name or each.species,
+                each.common_name or each.species,
+                f"{each.score:.4f}",
+                str(recording.path),
+            )

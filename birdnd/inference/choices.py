@@ -1,0 +1,82 @@
+"""The user's species list and thresholds, applied to a model's decision rule."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from birdnd.errors import InputError, some_of, suggestion
+from birdnd.formats.tables import from_inert, normal_text, read_table, read_text
+from birdnd.models.model_file import ModelInfo
+from birdnd.nocall.decision import OPEN, Decision
+from birdnd.settings import PredictSettings
+
+SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
+
+
+class SpeciesFinder:
+    """Finds a model's species by label, common name, scientific name, or BirdNET's pair of them."""
+
+    def __init__(self, info: ModelInfo) -> None:
+        self._exact = {label: index for index, label in enumerate(info.species)}
+        self._loose: dict[str, set[int]] = defaultdict(set)
+        for label, index in self._exact.items():
+            for name in filter(None, (label, *info.names.get(label, ()))):
+                self._loose[name.casefold()].add(index)
+
+    def find(self, typed: str) -> set[int]:
+        """Several if a name is shared, as by a species' song and its call."""
+        name = normal_text(typed)
+        if name in self._exact:
+            return {self._exact[name]}
+        scientific = name.partition("_")[0] if " " in name.partition("_")[0] else name
+        return self._loose.get(name.casefold()) or self._loose.get(scientific.casefold(), set())
+
+    def require(self, names: Sequence[str], source: object) -> list[set[int]]:
+        found = [self.find(name) for name in names]
+        if unknown := [name for name, indices in zip(names, found, strict=True) if not indices]:
+            raise InputError(
+                f"{source} names species that the model does not know: {some_of(unknown)}."
+                f"{suggestion(unknown[0].casefold(), self._loose)} Correct or remove them."
+            )
+        return found
+
+
+def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings) -> Decision:
+    finder = SpeciesFinder(info)
+    thresholds = list(decision.thresholds)
+    if choices.threshold is not None:
+        thresholds = [_logit(choices.threshold)] * len(thresholds)
+    if choices.thresholds:
+        table = read_table(choices.thresholds)
+        names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
+        values = table.numbers("threshold")
+        table.refuse((column != "") & (values > 1), str(column.name), "is not a score from 0 to 1")
+        table.refuse(names.duplicated(), str(names.name), "stands twice. Remove one")
+        found = finder.require([from_inert(name) for name in names], table.path)
+        for indices, value in zip(found, values, strict=True):
+            for index in indices:
+                thresholds[index] = _logit(value)
+    if choices.species:
+        wanted = set().union(*finder.require(_listed_species(choices.species), choices.species))
+        thresholds = [each if index in wanted else OPEN for index, each in enumerate(thresholds)]
+    return decision.model_copy(update={"thresholds": tuple(thresholds)})
+
+
+def _logit(score: float) -> float:
+    return math.log(score / (1 - score)) if 0 < score < 1 else math.copysign(OPEN, score - 0.5)
+
+
+def _listed_species(value: str) -> list[str]:
+    """Names from a table, from a file with one on each line, or typed with commas between."""
+    path = Path(value).expanduser()
+    if path.suffix.lower() not in (".txt", ".csv", ".tsv"):
+        return [name.strip(" '\"") for name in value.strip("[]").split(",")]
+    table = read_table(path)
+    if table.find(*SPECIES_COLUMNS):
+        names = list(table.column(*SPECIES_COLUMNS))
+    else:
+        names = [line.strip(' \t,;"') for line in read_text(path).split("\n")]
+    if not any(names):
+        raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
+    return [from_inert(name) for name in names if name]

@@ -1,0 +1,80 @@
+"""From a recording's stored logits to its detections."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats
+from birdnd.formats.detections import Detection
+from birdnd.inference.scores import FileScores
+from birdnd.models.model_file import ModelInfo
+from birdnd.nocall.decision import Decision, decide, gated_logits, probability, ungated_calls
+from birdnd.settings import GROUP_NAMES, SpeciesName
+
+
+class Verdicts:
+    """One recording's calls and scores, [window, species], under a decision rule."""
+
+    def __init__(
+        self, file: FileScores, info: ModelInfo, decision: Decision, hop_frames: int
+    ) -> None:
+        self.file, self._info, self._decision = file, info, decision
+        group_of = np.array(info.group_of)
+        self.starts_ms, self.ends_ms = file.spans_ms(info.mel, hop_frames)
+        self.calls = decide(file.logits, file.outlier, group_of, decision)
+        self.scores = probability(gated_logits(file.logits, file.outlier, group_of, decision.rule))
+
+    def detections(self) -> list[Detection]:
+        return [detection for _, _, detection in self._listed(self.calls, self.scores)]
+
+    def removed(self) -> list[Detection]:
+        """The calls that the gate took away, with the classifier's own score and the reason."""
+        logits = self.file.logits
+        listed = self._listed(
+            ungated_calls(logits, self._decision) & ~self.calls, probability(logits)
+        )
+        return [
+            each._replace(reason=self._reason(window, species)) for window, species, each in listed
+        ]
+
+    def _listed(self, calls: Flags, scores: Floats) -> Iterable[tuple[int, int, Detection]]:
+        for window, species in np.argwhere(calls).tolist():
+            name = self._info.species[species]
+            span = int(self.starts_ms[window]), int(self.ends_ms[window])
+            names = self._info.names.get(name, SpeciesName("", ""))
+            yield window, species, Detection(*span, name, float(scores[window, species]), *names)
+
+    def _reason(self, window: int, species: int) -> str:
+        rule, cutoffs, outlier = (
+            self._decision.rule,
+            self._decision.cutoffs,
+            self.file.outlier[window],
+        )
+        own = self._info.group_of[species]
+        if rule == "soft":
+            score = self.scores[window, species]
+            return f"soft: detector {GROUP_NAMES[own]} lowered the score to {score:.4f}"
+        objections = (
+            f"detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
+            f"against a cutoff of {cutoffs[group]:.2f}"
+            for group in ([own] if rule == "routed" else range(len(cutoffs)))
+            if outlier[group] > cutoffs[group]
+        )
+        return f"{rule}: {' and '.join(objections)}"
+
+
+def merge_events(detections: Iterable[Detection], gap_ms: int) -> list[Detection]:
+    """Join a species' detections that are at most `gap_ms` apart. An event has their best score."""
+    events: list[Detection] = []
+    latest: dict[str, int] = {}
+    for each in detections:
+        position = latest.get(each.species)
+        if position is not None and each.start_ms - events[position].end_ms <= gap_ms:
+            event = events[position]
+            events[position] = event._replace(
+                end_ms=each.end_ms, score=max(event.score, each.score)
+            )
+        else:
+            latest[each.species] = len(events)
+            events.append(each)
+    return events

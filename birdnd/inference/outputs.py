@@ -1,0 +1,82 @@
+"""Writing every requested output in one pass over the recordings."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from birdnd.audio.metadata import read_origin
+from birdnd.formats.audacity import write_audacity
+from birdnd.formats.detections import (
+    BirdnetWriter,
+    DetectionsWriter,
+    FilesWriter,
+    Recording,
+    open_text,
+)
+from birdnd.formats.raven import RavenWriter
+from birdnd.inference.detections import Verdicts, merge_events
+from birdnd.models.model_file import ModelInfo
+from birdnd.settings import PredictSettings
+
+
+@dataclass
+class Summary:
+    hours: float = 0.0
+    detections: Counter[str] = field(default_factory=Counter)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+def write_outputs(
+    folder: Path, files: Iterable[tuple[str, Verdicts]], info: ModelInfo, choices: PredictSettings
+) -> Summary:
+    """`files` are the recordings by their name below the input, in the order to list them."""
+    summary, formats = Summary(), choices.formats
+    with ExitStack() as stack:
+
+        def text(name: str) -> TextIO:
+            return stack.enter_context(open_text(folder / name))
+
+        tables: list[FilesWriter | DetectionsWriter | BirdnetWriter | RavenWriter]
+        tables = [FilesWriter(text("files.csv")), DetectionsWriter(text("detections.csv"))]
+        if "birdnet" in formats:
+            tables.append(BirdnetWriter(text("birdnet.csv")))
+        if "raven" in formats:
+            tables.append(RavenWriter(text("combined.selections.txt"), info.mel, choices.channel))
+            sequence = text("combined.files.txt")
+        if choices.removed:
+            removed = DetectionsWriter(text("removed.csv"), with_reason=True)
+        if "parquet" in formats:
+            from birdnd.formats.parquet import ScoresWriter
+
+            scores = stack.enter_context(
+                closing(ScoresWriter(folder / "scores.parquet", info.species))
+            )
+
+        for name, verdicts in files:
+            file = verdicts.file
+            facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
+            recording = Recording(file.path, name, *facts, *read_origin(file.path, name))
+            detections = verdicts.detections()
+            if choices.merge:
+                detections = merge_events(detections, round(choices.merge_gap_s * 1000))
+            for table in tables:
+                table.add(recording, detections)
+            if choices.removed:
+                removed.add(recording, verdicts.removed())
+            if "parquet" in formats:
+                scores.add(name, verdicts.starts_ms, verdicts.ends_ms, verdicts.scores)
+            if "raven" in formats and file.length:
+                sequence.write(f"{file.path}\n")
+                with open_text(folder / "raven" / f"{name}.selections.txt") as own:
+                    RavenWriter(own, info.mel, choices.channel).add(recording, detections)
+            if "audacity" in formats and file.length:
+                with open_text(folder / "audacity" / f"{name}.labels.txt") as own:
+                    write_audacity(own, detections)
+            summary.hours += file.duration_ms / 3_600_000
+            summary.detections.update(each.species for each in detections)
+            if file.damage:
+                summary.problems[name] = f"{file.status}: {file.damage}"
+    return summary

@@ -1,0 +1,81 @@
+"""Lining a model's windows up with annotations, for `evaluate input=`."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats
+from birdnd.audio.files import require_audio
+from birdnd.corpus.annotated import annotation_files, read_annotations
+from birdnd.errors import InputError, some_of
+from birdnd.formats.annotations import NOCALL_LABELS, label_windows
+from birdnd.inference.choices import SpeciesFinder
+from birdnd.settings import Settings
+from birdnd.stages.field import scored_input
+from birdnd.stages.model import open_model
+from birdnd.terminal import warn, warn_of_files
+
+
+class Comparison(NamedTuple):
+    """truth, calls and scores: [window, species]."""
+
+    truth: Flags
+    calls: Flags
+    scores: Floats
+    species: tuple[str, ...]
+    every_file_whole: bool
+
+
+def against_annotations(
+    settings: Settings, typed: Collection[str], source: Path, labels: Path
+) -> Comparison:
+    recordings = require_audio(source, "input")
+    annotations = read_annotations(annotation_files(labels), recordings)
+    if not annotations.selections:
+        raise InputError(
+            f"{labels} has no annotations for the recordings in {source}. Name each table after "
+            "its recording, or set labels= to their folder or to a Kaggle table."
+        )
+    for note in annotations.notes:
+        warn(note)
+    # One recording may well be checked against the annotations of a whole folder.
+    missing = annotations.missing if source.is_dir() else []
+    if missing:
+        warn(f"Annotated but not in {source}: {len(missing)} ({some_of(missing, 3)}).")
+    info, decision = open_model(settings, typed)
+    finder = SpeciesFinder(info)
+    used = {each.label for selections in annotations.selections.values() for each in selections}
+    columns = {label: list(finder.find(label)) for label in used}
+    others = [
+        label
+        for label in used
+        if not columns[label] and label.casefold() not in {"", *NOCALL_LABELS}
+    ]
+    if others:
+        warn(f"Labels that the model does not know count as nocall: {some_of(sorted(others))}.")
+
+    parts, problems, skipped = [], {}, 0
+    selections_of = {path.absolute(): each for path, each in annotations.selections.items()}
+    with scored_input(settings, source, list(annotations.selections), info, decision) as scored:
+        for name, verdicts in scored.verdicts():
+            spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
+            found = label_windows(selections_of[verdicts.file.path], *spans, settings.data.complete)
+            truth = np.zeros_like(verdicts.calls)
+            for row, names in zip(truth, found.species, strict=True):
+                row[[column for label in names for column in columns[label]]] = True
+            parts.append(
+                [array[found.usable] for array in (truth, verdicts.calls, verdicts.scores)]
+            )
+            skipped += (~found.usable).sum()
+            if verdicts.file.damage:
+                problems[name] = verdicts.file.damage
+    warn_of_files("Recordings that could not be read whole", problems)
+    truth, calls, scores = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    remedy = "If everything outside the selections is nocall, say so with data.complete=true."
+    if not len(truth):
+        raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
+    if skipped and not settings.data.complete:
+        warn(f"{skipped} windows have no label and are left out. {remedy}")
+    return Comparison(truth, calls, scores, info.species, not problems and not missing)

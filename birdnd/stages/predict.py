@@ -1,0 +1,56 @@
+"""`predict input=PATH`: write the detections in a file or a folder tree."""
+
+from collections.abc import Sequence
+
+from birdnd.audio.files import require_audio
+from birdnd.config import Job
+from birdnd.errors import InputError
+from birdnd.inference.outputs import Summary, write_outputs
+from birdnd.inference.publish import publishing
+from birdnd.stages.field import results_folder, scored_input
+from birdnd.stages.model import open_model
+from birdnd.terminal import say, show_table, warn, warn_of_files
+
+MOST_SPECIES_SHOWN = 15
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    each = [job.settings() for job in jobs]
+    sources = [settings.input for settings in each if settings.input]
+    if len(sources) < len(each):
+        raise InputError("Say what to predict: `predict input=PATH` or `predict --submission`.")
+    folders = list(map(results_folder, each, sources))
+    if len(set(folders)) < len(folders):
+        raise InputError(
+            "The jobs of this sweep would overwrite each other's results. "
+            "Put the swept key in the path, as in 'results=${out}/results/${gate.rule}'."
+        )
+    summaries = []
+    for job, settings, source in zip(jobs, each, sources, strict=True):
+        recordings = require_audio(source, "input")
+        info, decision = open_model(settings, job.overrides)
+        with (
+            scored_input(settings, source, recordings, info, decision) as scored,
+            publishing(scored.results, scored.store) as staging,
+        ):
+            summary = write_outputs(staging, scored.verdicts(), info, settings.predict)
+        _show(summary)
+        total = summary.detections.total()
+        say(f"Wrote {scored.results}: {total} detections in {summary.hours:.2f} hours")
+        if settings.predict.removed and decision.rule == "none":
+            warn("removed.csv is empty because no gate is in force. gate.rule= sets one.")
+        summaries.append(summary)
+    if len(jobs) > 1:
+        totals = [summary.detections.total() for summary in summaries]
+        rows = zip((job.label for job in jobs), totals, folders, strict=True)
+        show_table("Sweep", ("job", "detections", "results"), rows)
+    return not any(summary.problems for summary in summaries)
+
+
+def _show(summary: Summary) -> None:
+    if summary.detections:
+        rows = summary.detections.most_common(MOST_SPECIES_SHOWN)
+        show_table("Most detected", ("species", "detections"), rows)
+    warn_of_files(
+        "Recordings that could not be read whole; files.csv has them all", summary.problems, 20
+    )

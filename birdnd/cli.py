@@ -1,7 +1,6 @@
 """The command line: split the arguments, call the stage, turn errors into messages."""
 
 import importlib
-import sqlite3
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -19,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except InputError as error:
         message = str(error)
-    except (OSError, sqlite3.OperationalError) as error:
+    except OSError as error:
         message = f"{error}. Check the path, its permissions and the free space, then run again."
     except KeyboardInterrupt:
         print("birdnd: interrupted. The same command goes on where it stopped.", file=sys.stderr)

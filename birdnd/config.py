@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -53,17 +53,31 @@ class Job:
 
     def settings(self, role: Role = "classifier") -> Settings:
         """The settings with the keys for `role` applied, and the experiment's own filled in."""
-        shared: dict[str, str] = {}
-        own: dict[str, str] = {}
-        for key, value in self.overrides.items():
-            match = ROLE_KEY.fullmatch(key)
-            if not match:
-                shared[key] = value
-            elif match[1] == role:
-                own[match[2]] = value
-        # A role with a loss of its own has no use for the parameters of the common one.
-        kept = {key: value for key, value in shared.items() if key.split(".")[0] not in own}
-        return _settings(kept | own)
+        return _settings(self._keys_for(role))
+
+    def _keys_for(self, role: Role) -> dict[str, str]:
+        matches = {key: ROLE_KEY.fullmatch(key) for key in self.overrides}
+        own = {m[2]: self.overrides[key] for key, m in matches.items() if m and m[1] == role}
+        shared = {key: self.overrides[key] for key, match in matches.items() if not match}
+        # A role that makes its own choice has no use for what belongs to the common one.
+        if "backbone" in own:
+            shared = {
+                k: v for k, v in shared.items() if k not in ("backbone.name", "backbone.file")
+            }
+        if own.get("loss") in _options("loss"):
+            lacks = {key for key in shared if key.startswith("loss.")} - _keys_of(
+                "loss", own["loss"]
+            )
+            shared = {key: value for key, value in shared.items() if key not in lacks}
+        return shared | own
+
+    def check(self) -> None:
+        used = set()
+        for role in get_args(Role):
+            self.settings(role)
+            used |= set(self._keys_for(role))
+        if unused := [key for key in self.overrides if _without_role(key) not in used]:
+            raise InputError(f"Neither the classifier nor the detectors use {unused[0]}. Drop it.")
 
 
 def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
@@ -77,7 +91,11 @@ def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
                 "Put a value with spaces in quotes, and no spaces around the = sign."
             )
         key = key.lstrip("+")
+        if _without_role(key) in ("loss.name", "detector.name"):
+            key = key.removesuffix(".name")
         choices[key] = _choices(key, value, sweep)
+        if not choices[key]:
+            raise InputError(f"{argument} has no values. Give some, or leave the key out.")
     swept = tuple(key for key, values in choices.items() if len(values) > 1)
     if swept and not sweep:
         raise InputError(f"{swept[0]} has several values. Add -m to sweep over them.")
@@ -85,8 +103,7 @@ def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
         Job(dict(zip(choices, each, strict=True)), swept) for each in product(*choices.values())
     ]
     for job in jobs:
-        job.settings("classifier")
-        job.settings("detector")
+        job.check()
     return jobs
 
 
@@ -163,6 +180,10 @@ def _options(group: str) -> list[str]:
     return sorted(path.stem for path in (CONFIGS / group).glob("*.yaml"))
 
 
+def _keys_of(group: str, option: str) -> set[str]:
+    return {f"{group}.{key!s}" for key in OmegaConf.load(CONFIGS / group / f"{option}.yaml")}
+
+
 def _leaves(tree: Any, prefix: str = "") -> Iterator[str]:
     for key, value in tree.items():
         if isinstance(value, dict):
@@ -172,11 +193,11 @@ def _leaves(tree: Any, prefix: str = "") -> Iterator[str]:
 
 
 def _unknown_key(key: str, known: list[str]) -> InputError:
-    group, _, parameter = key.partition(".")
+    group = key.partition(".")[0]
     owners = [
         f"{group}={option}"
         for option in (_options(group) if group in GROUPS else [])
-        if parameter in OmegaConf.load(CONFIGS / group / f"{option}.yaml")
+        if key in _keys_of(group, option)
     ]
     if owners:
         return InputError(f"{key} is a setting of {' or '.join(owners)}. Add that, or drop {key}.")

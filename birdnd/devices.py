@@ -36,6 +36,16 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def predicts_in_bf16(device: torch.device) -> bool:
+    """A CPU predicts in fp32, so that its scores do not depend on the processor."""
+    return device.type == "cuda" and has_fast_bf16(device)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    # MPS has no error class of its own for this.
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """Copy to the device without waiting for the work already queued there."""
     tensor = torch.from_numpy(array)

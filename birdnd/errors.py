@@ -1,7 +1,9 @@
 """Errors that are the user's to fix, shown without a traceback."""
 
 import difflib
+import sqlite3
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class InputError(Exception):
@@ -18,3 +20,11 @@ def some_of(names: Sequence[str], most: int = 8) -> str:
     """Join names for a message, counting those that would make it too long."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def database_error(path: Path, error: sqlite3.DatabaseError, deletable: Path) -> InputError:
+    if isinstance(error, sqlite3.OperationalError):
+        return InputError(
+            f"{path}: {error}. Check its permissions and the free space, then run again."
+        )
+    return InputError(f"{path} is damaged ({error}). Delete {deletable}, which is then made again.")

@@ -140,10 +140,14 @@ class TrainSettings(Frozen):
     crop: Annotated[float, Field(gt=0, le=1)]
     lr: Positive
     weight_decay: NonNegative
+    ce_share: Share
     balance: Share
     nocall_share: Annotated[float, Field(ge=0, le=0.5)]
     precision: Literal["auto", "fp32", "bf16"]
     checkpoint_s: NonNegative
+
+    def crop_frames(self, mel: MelSettings) -> int:
+        return max(round(self.crop * mel.window_frames), LEAST_FRAMES)
 
 
 class DetectorSettings(Frozen):

@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from birdnd.terminal import say
 
 PARTIAL_SUFFIX = ".part"
+# The most work that a kill loses, where results are stored as they come.
+COMMIT_INTERVAL_S = 1.0
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -30,28 +31,29 @@ def write(name, text, encoding="utf-8"):
     return Path(name)
 
 
-def matched(*recordings, source="."):
-    found = read_annotations(annotation_files(Path(source)), [Path(name) for name in recordings])
+def matched(*recordings, channel=None):
+    found = read_annotations(annotation_files(Path(), False), list(map(Path, recordings)), channel)
     return {str(path): [each[:3] for each in own] for path, own in found.selections.items()}
 
 
 @given(selections, st.sampled_from(["Annotation", "Species", "Common Name"]), st.sampled_from(".,"))
 def test_raven_tables_read_back(selections, column, point):
     lines = [RAVEN + column]
-    for number, (start, end, label, _) in enumerate(selections):
+    for number, (start, end, label, *_) in enumerate(selections):
         times = f"{start}\t{end}".replace(".", point)
         lines += [
             f"{number}\t{view} 1\t1\t{times}\t0\t8000\t{label}"
             for view in ("Waveform", "Spectrogram")
         ]
-    assert read_raven(write("t.txt", "\r\n".join(lines))) == selections
+    found = read_raven(write("t.txt", "\r\n".join(lines)))
+    assert found == [each._replace(channel=1) for each in selections]
 
 
 @given(selections, st.sampled_from(".,"), st.sampled_from(["", "\\\t100.0\t900.0\n"]))
 def test_audacity_labels_read_back(selections, point, extra):
     lines = [
         f"{s:.6f}\t{e:.6f}".replace(".", point) + f"\t{label}\n{extra}"
-        for s, e, label, _ in selections
+        for s, e, label, *_ in selections
     ]
     assert read_audacity(write("t.txt", "".join(lines))) == selections
 
@@ -61,7 +63,7 @@ def test_every_selection_labels_a_window_and_none_is_taken_for_nocall(selections
     starts = np.arange(0.0, 70, 5)
     found = label_windows(selections, starts, starts + 5, complete)
     nocall = found.usable & [not names for names in found.species]
-    for start, end, label, _ in selections:
+    for start, end, label, *_ in selections:
         touched = (starts + 5 > start) & (starts < max(end, start + 0.01))
         assert any(label in found.species[window] for window in np.flatnonzero(touched))
         assert not nocall[touched].any()
@@ -87,8 +89,33 @@ def test_a_raven_table_of_several_files():
         "1\tv\t1\t1\t2\t0\t9\towl\tD:\\a\\x.wav\t1\n2\tv\t1\t123\t125\t0\t9\tjay\tD:\\b\\x.wav\t3"
     )
     write("all.txt", f"{RAVEN}Species\tBegin Path\tFile Offset (s)\n{rows}")
-    expected = {"a/x.wav": [(1, 2, "owl")], "b/x.wav": [(3, 5, "jay")], "c.wav": []}
-    assert matched(*expected) == expected
+    expected = {"a/x.wav": [(1, 2, "owl")], "b/x.wav": [(3, 5, "jay")]}
+    assert matched(*expected, "c.wav") == expected
+    write("all.files.txt", "D:\\c.wav\n")
+    assert matched(*expected, "c.wav") == expected | {"c.wav": []}
+
+
+@pytest.mark.parametrize("present", [True, False])
+def test_another_sites_table_is_not_taken_for_a_recording_of_the_same_name(present):
+    write("a/x.txt", "1\t2\towl")
+    write("b/x.txt", "3\t4\tjay")
+    if present:
+        write("a/x.wav", "")
+    assert matched("b/x.wav") == {"b/x.wav": [(3, 4, "jay")]}
+
+
+def test_detections_lying_about_are_not_taken_for_labels():
+    write("x.BirdNET.selection.table.txt", RAVEN + "Common Name\n1\tv\t1\t1\t2\t0\t9\towl")
+    write("x.txt", RAVEN + "Species\tConfidence\n1\tv\t1\t1\t2\t0\t9\towl\t0.1")
+    write("results/scores.sqlite", "")
+    write("results/audacity/x.wav.labels.txt", "1\t2\towl")
+    assert matched("x.wav") == {}
+
+
+def test_ravens_fullest_label_column_and_the_chosen_channel_count():
+    rows = "1\tv\t1\t1\t2\t0\t9\tfaint\towl\n2\tv\t2\t3\t4\t0\t9\t\tjay"
+    write("x.txt", f"{RAVEN}Annotation\tCommon Name\n{rows}")
+    assert matched("x.wav", channel=1) == {"x.wav": [(1, 2, "owl")]}
 
 
 @pytest.mark.parametrize(
@@ -104,6 +131,11 @@ def test_a_raven_table_of_several_files():
             "File Offset",
         ),
         ("1\t2\towl\nthree\t4\tjay", "utf-8", "line 2"),
+        (
+            'Begin Time (s)\tEnd Time (s)\tSpecies\tNotes\n1\t2\ta\t"\n3\t4\ta\t"',
+            "utf-8",
+            "quotation",
+        ),
         ("1\t2\towl", "utf-8", "could mean"),
     ],
 )
@@ -143,8 +175,8 @@ def test_a_model_trained_on_annotations_finds_their_birds(birdnd, annotated):
 
 
 def evaluation(birdnd, model, *keys):
-    birdnd("evaluate", f"model={model}", *keys)
-    metrics = json.loads(Path("outputs/default/metrics.json").read_text())
+    said = birdnd("evaluate", f"model={model}", *keys).out
+    metrics = json.loads(Path(re.search(r"Wrote (.*metrics.json)", said)[1]).read_text())
     return metrics["rows"], metrics["row_f1"]
 
 

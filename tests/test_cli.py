@@ -23,6 +23,9 @@ def test_every_command_has_help_with_an_example(birdnd, command):
         ("tune --fast", "birdnd tune --help"),
         ("run train.step=3", "Did you mean train.steps?"),
         ("run detector.train.step=3", "Did you mean train.steps?"),
+        ("run classifier.loss=ce detector.loss=ce loss=lq loss.q=0.2", "use loss.q"),
+        ("run -m seed=range(0)", "no values"),
+        ("run detector.backbone=resnet18", "detector.trunk=own"),
         ("run steps", "key=value"),
         ("run loss=l1", "Choose from"),
         ("run loss.q=0.3", "loss=lq"),
@@ -83,3 +86,9 @@ def test_classifier_and_detectors_can_be_set_alike_or_alone():
 def test_an_unwritable_output_gets_a_plain_message(birdnd, data):
     Path("taken").touch()
     assert "taken" in birdnd("run", *QUICK, "out=taken/x", status=2).err
+
+
+def test_a_role_keeps_the_common_keys_that_fit_it():
+    keys = ("loss.q=0.1", "backbone.pretrained=false", "classifier.backbone=resnet18")
+    settings = settings_of(*keys, "classifier.loss=lq", "detector.loss=lq")
+    assert (settings.loss.q, settings.backbone.pretrained) == (0.1, False)

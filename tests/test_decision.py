@@ -37,6 +37,11 @@ def test_each_rule_on_an_example(rule, expected):
     assert ["".join(map(str, row)) for row in calls.astype(int)] == expected
 
 
+def test_all_does_not_wait_for_a_group_without_species():
+    decision = Decision(rule="all", thresholds=[0, 0], cutoffs=[0, 0, 0])
+    assert not decide(np.ones((1, 2)), np.array([[1, 1, np.nan]]), np.arange(2), decision).any()
+
+
 @given(seeds, rules)
 def test_a_gate_never_adds_a_call(seed, rule):
     logits, outlier, decision = random_case(seed, rule)

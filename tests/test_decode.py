@@ -1,3 +1,4 @@
+import os
 import struct
 import tracemalloc
 from pathlib import Path
@@ -86,7 +87,7 @@ def test_a_wav_with_a_wrong_size_field_is_read_whole(size):
 
 
 @pytest.mark.parametrize(
-    "tail", [b"junk" + struct.pack("<I", 9000) + bytes(9000), b"ID3" + bytes(9000)]
+    "tail", [b"junk" + struct.pack("<I", 9000) + bytes(9000), b"ID3" + bytes(9000), b"\xff" * 9000]
 )
 def test_what_follows_the_sound_in_a_wav_is_not_sound(tail):
     path = write_audio("a.wav", tone(1))
@@ -124,14 +125,58 @@ def test_joined_files_are_read_to_the_end(suffix):
 
 
 @pytest.mark.parametrize("suffix", ["flac", "mp3", "ogg"])
-def test_a_hole_in_the_middle_is_noticed(suffix):
-    path = write_audio(f"a.{suffix}", noise(20))
+def test_after_a_hole_times_are_right_or_the_note_says_otherwise(suffix):
+    path = write_audio(f"a.{suffix}", noise(20) + tone(20) * (np.arange(640_000) > 480_000))
     content = bytearray(path.read_bytes())
-    middle, size = len(content) // 2, len(content) // 20
-    content[middle : middle + size] = bytes(size)
+    start, size = len(content) // 3, len(content) // 5
+    content[start : start + size] = bytes(size)
     path.write_bytes(content)
     found, stream = decode(path)
-    assert stream.damage and len(found) / 32_000 > 18
+    if suffix == "flac":
+        assert stream.damage and np.argmax(found > 0.2) / 32_000 == pytest.approx(15, abs=0.01)
+    else:
+        assert "later times may be early" in stream.damage and found.max() > 0.2
+
+
+@pytest.mark.parametrize("size", [0, 64_000])
+def test_an_rf64_file_with_a_stale_size_is_read_whole(size):
+    path = write_audio("a.wav", tone(3), format="RF64")
+    content = path.read_bytes()
+    path.write_bytes(content[:28] + struct.pack("<QQ", size, size // 2) + content[44:])
+    found, stream = decode(path)
+    assert stream.damage and len(found) == 96_000
+
+
+def test_an_aiff_file_with_a_stale_size_is_partial():
+    path = write_audio("a.aiff", tone(1))
+    path.write_bytes(path.read_bytes() + bytes(range(256)) * 100)
+    assert decode(path)[1].damage
+
+
+def test_channels_in_opposite_phase_do_not_cancel():
+    assert decode(write_audio("a.wav", np.column_stack([tone(1), -tone(1)])))[0].max() > 0.29
+
+
+def test_a_subfolder_that_cannot_be_opened_fails_alone(predict, monkeypatch):
+    write_audio("cards/a.wav", tone(1))
+    write_audio("cards/locked/b.wav", tone(1))
+    scandir = os.scandir
+
+    def guarded(path):
+        if str(path).endswith("locked"):
+            raise PermissionError
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert dict(predict(status=3)[1].status) == {"a.wav": "ok", "locked": "failed"}
+
+
+@pytest.mark.parametrize(("rate", "offset"), [(32_000, 0), (44_100, 0.02), (48_000, 0.2)])
+def test_silence_after_sound_is_nocall(predict, rate, offset):
+    write_audio(
+        "cards/a.wav", np.concatenate([noise(10, rate) + offset, np.zeros(15 * rate)]), rate
+    )
+    assert set(predict("predict.threshold=0", "gate.rule=none")[0].start_s) == {"0.000", "5.000"}
 
 
 def test_unreadable_files_fail_with_a_reason_and_the_rest_go_on(predict):
@@ -160,7 +205,7 @@ def test_odd_signals_get_finite_scores_and_silence_is_nocall(predict):
     write_audio("cards/clipped.wav", (50 * sound).clip(-1, 1))
     sound[[7, 1000]] = np.nan, np.inf
     write_audio("cards/nan.wav", sound, subtype="FLOAT")
-    detections, files = predict("predict.threshold=0", status=3)
+    detections, files = predict("predict.threshold=0", "gate.rule=none", status=3)
     assert set(detections.file) == {"clipped.wav", "nan.wav"} and len(detections) == 12
     assert (
         np.isfinite(detections.score.astype(float)).all() and files.status["nan.wav"] == "partial"

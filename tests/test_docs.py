@@ -12,7 +12,11 @@ TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 def test_every_key_is_documented():
     keys = []
     for name, value in settings_of().model_dump().items():
-        keys += [f"{name}.{part}" for part in value if part != "name"] if isinstance(value, dict) else [name]
+        keys += (
+            [f"{name}.{part}" for part in value if part != "name"]
+            if isinstance(value, dict)
+            else [name]
+        )
     assert [key for key in keys if not re.search(rf"`{re.escape(key)}[`=]", TEXT)] == []
 
 

@@ -108,5 +108,11 @@ def test_a_named_model_is_never_tuned_again(birdnd, experiment):
     assert "only read" in birdnd(*line, f"model={path}", status=2).err
     birdnd("evaluate", "-m", "gate.rule=none,any", f"model={path}")
     assert path.stat().st_mtime_ns == before
-    birdnd(*line)
-    assert read_model_info(path).tune.nocall_share == 0.9
+
+
+def test_keys_given_to_predict_hold_for_that_command_alone(birdnd, experiment):
+    path = experiment / "model.safetensors"
+    before = path.read_bytes()
+    path.unlink()
+    said = birdnd("predict", "--submission", "tune.nocall_share=0.9", "gate.rule=any").out
+    assert "90% nocall" in said and path.read_bytes() == before

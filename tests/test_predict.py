@@ -2,6 +2,8 @@ import errno
 import os
 import shutil
 import struct
+import subprocess
+import sys
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -13,12 +15,15 @@ import pytest
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 from birdnd.audio.metadata import read_origin
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
 from birdnd.formats.tables import from_inert, inert
 from birdnd.inference.detections import merge_events
+from birdnd.inference.store import ScoreStore
+from birdnd.models.model_file import read_model_info, write_model
 from tests.support import QUICK, noise, read_csv, songs, tone, write_audio
 
 FOUND = Path("found")
@@ -151,14 +156,21 @@ def test_bad_options_are_refused_before_scoring(birdnd, model, tmp_path, key, te
 
 
 @pytest.mark.parametrize("rule", ["routed", "all", "any", "soft"])
-def test_removed_calls_are_the_rest_and_have_reasons(predict, cards, rule):
-    keys = ("predict.threshold=0.001", "predict.removed=true")
+def test_removed_calls_are_the_rest_and_have_reasons(predict, cards, model, rule):
+    info = read_model_info(model)
+    strict = {
+        name: each.model_copy(update={"cutoffs": (0, 0, 0)})
+        for name, each in info.decisions.items()
+    }
+    write_model(
+        Path("strict.safetensors"), info.model_copy(update={"decisions": strict}), load_file(model)
+    )
+    keys = ("model=strict.safetensors", "predict.threshold=0.001", "predict.removed=true")
     everything, _ = predict(*keys, "gate.rule=none")
     kept, _ = predict(*keys, f"gate.rule={rule}")
     removed = read_csv(FOUND / "removed.csv")
     assert sorted(calls(kept) + calls(removed)) == sorted(calls(everything))
-    assert removed.reason.str.startswith(f"{rule}: detector").all()
-    assert len(removed) or rule != "soft"
+    assert len(removed) and removed.reason.str.startswith(f"{rule}: detector").all()
 
 
 def test_only_new_and_changed_files_are_scored(predict, cards):
@@ -168,6 +180,7 @@ def test_only_new_and_changed_files_are_scored(predict, cards):
     shutil.rmtree("cards/south")
     detections, _ = predict()
     assert "Scoring 2 of 3" in predict.said.out
+    assert "south" in set(read_csv(FOUND / "kept/1/detections.csv").site)
     shutil.rmtree(FOUND)
     assert detections.equals(predict()[0])
 
@@ -195,6 +208,56 @@ def test_another_input_is_refused(predict, cards):
     shutil.copytree(cards, "other/cards")
     after, _ = predict("input=other/cards", status=2)
     assert "results=" in predict.said.err and after.equals(before)
+
+
+def test_an_input_that_was_renamed_keeps_its_scores(predict, cards):
+    predict()
+    cards.rename("season")
+    predict("input=season")
+    assert "Scoring 0 of 3" in predict.said.out
+
+
+def test_ctrl_c_keeps_the_files_that_were_finished(predict, cards, monkeypatch, birdnd, model):
+    put = ScoreStore.put
+
+    def put_then_stop(*arguments):
+        put(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ScoreStore, "put", put_then_stop)
+        birdnd("predict", "input=cards", "results=found", f"model={model}", status=130)
+    assert len(predict()[0]) == 4 and "Scoring 2 of 3" in predict.said.out
+
+
+def test_two_processes_share_a_results_folder(predict, cards, spawn, model):
+    other = spawn("predict", "input=cards", "results=shared", f"model={model}")
+    assert (
+        spawn("predict", "input=cards", "results=shared", f"model={model}").wait()
+        == other.wait()
+        == 0
+    )
+    assert read_csv("shared/detections.csv").equals(predict()[0])
+
+
+def test_an_unexpected_error_ends_the_process(model):
+    write_audio("cards/a.wav", noise(600))
+    code = (
+        "from birdnd.cli import main; from birdnd.inference.engine import Engine; "
+        f"Engine.score = None; main(['predict', 'input=cards', {f'model={model}'!r}])"
+    )
+    assert (
+        b"TypeError"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120).stderr
+    )
+
+
+def test_a_damaged_store_names_the_remedy(predict, cards):
+    predict()
+    content = (FOUND / "scores.sqlite").read_bytes()
+    (FOUND / "scores.sqlite").write_bytes(content[:4096] + b"\xff" * (len(content) - 4096))
+    predict(status=2)
+    assert "Delete found/scores.sqlite" in predict.said.err
 
 
 def test_another_card_at_the_same_place_loses_nothing(predict):
@@ -227,10 +290,15 @@ def test_a_full_disk_leaves_earlier_results_intact(predict, cards, monkeypatch):
 
 def test_odd_file_names_stay_text(predict):
     sound = write_audio("cards/=1+1.wav", songs("riser"))
-    for name in ('a,"b"\tc.wav', os.fsdecode(b"caf\xe9.wav"), "[red] é.wav"):
+    for name in ('a,"b"\tc.wav', os.fsdecode(b"caf\xe9.wav"), "[red] é.wav", "z" * 248 + ".wav"):
         shutil.copy(sound, Path("cards", name))
     detections, _ = predict("predict.formats=raven,audacity,birdnet,parquet")
-    assert list(detections.file) == ["'=1+1.wav", "[red] é.wav", 'a,"b"\tc.wav', "caf\\udce9.wav"]
+    assert list(detections.file)[:4] == [
+        "'=1+1.wav",
+        "[red] é.wav",
+        'a,"b"\tc.wav',
+        "caf\\udce9.wav",
+    ]
     lines = (FOUND / "combined.selections.txt").read_text().splitlines()
     assert len({line.count("\t") for line in lines}) == 1
 
@@ -267,6 +335,13 @@ MOTH = b"INFOICMT\0\0\0\0Recorded at 19:30:00 24/02/2019 (%b) by AudioMoth 0FE08
     [
         ("a.wav", None, None, ""),
         ("POND-2_20190611_093000.wav", None, "2019-06-11T09:30:00", "POND-2"),
+        ("Data/2024/FEN_20190611T093000+1000.wav", None, "2019-06-11T09:30:00+10:00", "FEN"),
+        (
+            "a.wav",
+            (b"guan", b"Timestamp: 2020-01-02 03:04:05-4:00"),
+            "2020-01-02T03:04:05-04:00",
+            "",
+        ),
         ("x/y/20191399_093000.wav", None, None, "x"),
         ("20000101_000000.wav", (b"LIST", MOTH % b"UTC"), "2019-02-24T19:30:00+00:00", ""),
         ("a.wav", (b"LIST", MOTH % b"UTC-3:30"), "2019-02-24T19:30:00-03:30", ""),

@@ -48,6 +48,10 @@ def test_units_link_through_each_other_but_not_through_blanks():
 def test_only_the_split_seed_moves_the_split(corpus):
     plain = dataset_of(corpus).fold
     assert (dataset_of(corpus, "seed=5").fold == plain).all()
+    noisy = dataset_of(
+        corpus, f"data.noise={corpus / 'noise'}", f"data.nocall={corpus / 'test_audio'}"
+    )
+    assert (noisy.fold[noisy.primary >= 0] == plain).all()
     assert (dataset_of(corpus, "split.seed=5").fold != plain).any()
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from birdnd.formats.kaggle import spell
-from tests.support import read_csv, songs, write_audio
+from tests.support import noise, read_csv, songs, write_audio
 
 ROOT = Path("kaggle")
 
@@ -83,16 +83,44 @@ def test_rows_without_audio_are_kept_and_reported(submit):
     assert list(found.birds) == ["riser", "nocall", "nocall"]
 
 
-@pytest.mark.parametrize("layout", ["labels", "pairs", "scores"])
-def test_every_format_of_answers_gives_the_same_metrics(birdnd, submit, model, layout):
-    table = submit("test_audio/x.wav", f"submission.format={layout}")
-    if layout == "scores":
-        table.iloc[:, 1:] = "0"
-        table.loc[0, "riser"] = table.loc[2, "hooter"] = "1"
-    table.to_csv(ROOT / "solution.csv", index=False)
+@pytest.mark.parametrize(
+    "answers",
+    [
+        "row_id,birds\nx_5,riser\nx_10,piper\nx_15,hooter",
+        "row_id,target\nx_riser_5,True\nx_piper_5,False\nx_piper_10,TRUE\nx_hooter_15,1",
+        "row_id,piper,riser,hooter\nx_15,0,0,1\nx_5,0,1.0,0\nx_10,1,0,0",
+    ],
+)
+def test_every_format_of_answers_gives_the_same_metrics(birdnd, submit, model, answers):
+    submit("test_audio/x.wav", solution=answers)
     birdnd("evaluate", f"model={model}", f"data.root={ROOT}")
     metrics = json.loads(Path("outputs/default/metrics.json").read_text())
-    assert (metrics["rows"], metrics["row_f1"], metrics["macro_auc"]) == (3, 1, 1)
+    assert (metrics["rows"], metrics["row_f1"]) == (3, pytest.approx(2 / 3))
+
+
+def test_rows_without_audio_do_not_count_as_right(birdnd, submit, model):
+    test = "row_id,seconds,audio_id\na,5,x\nlate,20,x\ngone,5,y\n"
+    submit(
+        "test_audio/x.wav",
+        test=test,
+        solution="row_id,birds\na,piper\nlate,nocall\ngone,nocall",
+        status=3,
+    )
+    birdnd("evaluate", f"model={model}", f"data.root={ROOT}", status=3)
+    metrics = json.loads(Path("outputs/default/metrics.json").read_text())
+    assert (metrics["rows"], metrics["rows_left_out"], metrics["row_f1"]) == (1, 2, 0)
+
+
+def test_the_sample_decides_about_a_short_tail_and_an_unreadable_file(submit):
+    write_audio(ROOT / "test_soundscapes/a.wav", noise(10.4))
+    (ROOT / "test_soundscapes/b.wav").touch()
+    sample = "row_id,riser\na_5,0\na_10,0\nb_5,0\nb_10,0"
+    assert list(submit(None, sample_submission=sample, status=3).row_id) == [
+        "a_5",
+        "a_10",
+        "b_5",
+        "b_10",
+    ]
 
 
 def test_answers_for_another_test_set_are_refused(birdnd, experiment):

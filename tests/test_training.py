@@ -8,6 +8,9 @@ import torch
 from safetensors.torch import save_file
 
 from birdnd.models import backbone
+from birdnd.models.model_file import read_model_info
+from birdnd.models.networks import Network
+from birdnd.stages import training
 from birdnd.training import loop
 from tests.support import QUICK, TINY, read_csv, runs_in, settings_of, songs, write_audio
 
@@ -110,7 +113,7 @@ def test_tune_takes_the_best_of_a_sweep_and_detectors_that_fit_it(birdnd, experi
 
 def test_tune_needs_neither_audio_nor_cache(birdnd, experiment):
     said = birdnd("tune", "data.root=gone", "cache=gone", "tune.objective=accuracy").out
-    assert all(rule in said for rule in ("none", "routed", "all", "any", "soft", "false calls/h"))
+    assert {"none", "routed", "all", "any", "soft", "calls/h,"} <= set(said.split())
 
 
 def test_a_swept_run_makes_an_experiment_per_job(birdnd, data):
@@ -174,5 +177,53 @@ def test_a_failed_download_or_a_pickle_is_not_worked_around(birdnd, data, monkey
     monkeypatch.setattr(backbone, "hf_hub_download", offline)
     said = birdnd("run", *QUICK, "backbone.pretrained=true", status=2).err
     assert "backbone.file=" in said and "backbone.pretrained=false" in said
+    save_file({"conv1.0.weight": torch.zeros(16, 3, 3, 3)}, "part.safetensors")
+    assert "does not hold" in birdnd("run", *QUICK, "backbone.file=part.safetensors", status=2).err
+    assert not Path("outputs").exists()
     torch.save({}, "weights.pth")
     assert "safetensors" in birdnd("run", *QUICK, "backbone.file=weights.pth", status=2).err
+
+
+def test_a_failed_training_leaves_the_experiment_working(birdnd, experiment):
+    birdnd("train", "classifier", *QUICK, "data.noise=null", "train.lr=1e30", status=2)
+    birdnd("train", "detector", "group=B", *QUICK)
+    own = ("train", "detector", "group=B", "detector.trunk=own", "data.noise=null", *QUICK)
+    assert "data.noise" in birdnd(*own, status=2).err
+
+
+def test_run_keeps_its_classifier_when_another_becomes_current(birdnd, data, monkeypatch):
+    birdnd("train", "classifier", *QUICK, "seed=7")
+    (other,) = runs_in(OUT)
+    monkeypatch.setattr(training, "set_current_classifier", lambda *_: None)
+    birdnd("run", *QUICK)
+    parts = read_model_info(OUT / "model.safetensors").parts
+    assert parts["classifier"].run != other.name and len(parts) == 4
+
+
+def test_an_experiment_can_move_alone_or_with_its_project(birdnd, data, tmp_path):
+    birdnd("prepare", *TINY)
+    shutil.copytree(OUT, "alone")
+    assert settings_of("out=alone").data.root == data
+    for name in ("data", "outputs"):
+        shutil.copytree(name, f"copy/{name}")
+    assert settings_of("out=copy/outputs/default").data.root == tmp_path / "copy/data"
+
+
+def test_a_bounded_loss_learns_among_many_species(tmp_path):
+    torch.manual_seed(0)
+    species = 264
+    centres = torch.randn(species, 32)
+    output = torch.nn.Linear(256, species)
+    torch.nn.init.constant_(output.bias, -5.6)
+    network = Network(None, torch.nn.Sequential(torch.nn.Linear(32, 256), torch.nn.ReLU(), output))
+
+    def batches(rng):
+        labels = torch.randint(species, (64,))
+        return centres[labels] + 0.3 * torch.randn(64, 32), torch.eye(species)[labels]
+
+    recipe = settings_of("loss=lq", "loss.q=0.7", "train.lr=0.005")
+    ce_steps = round(recipe.train.ce_share * 800)
+    loop.fit(
+        network, batches, loop.Plan("", recipe, 800, ce_steps, 0, tmp_path / "c", tmp_path / "m")
+    )
+    assert (network(centres).diagonal() > 0).float().mean() > 0.9

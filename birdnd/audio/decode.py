@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from birdnd.audio.riff import has_undeclared_sound
+from birdnd.audio.riff import MOST_TRAILING_BYTES, has_undeclared_sound
 from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 
 if TYPE_CHECKING:
@@ -27,14 +27,22 @@ CUT_IN_LOG = re.compile(
     r"^\s*(?:data|SSND|riff) : (\d+) \(should be (\d+)\)|'ds64' chunk of|lacks an end-of-stream",
     re.MULTILINE,
 )
+AIFF_SIZE_IN_LOG = re.compile(r"FORM : (\d+) \(should be (\d+)\)")
 # Playlists are left out: FFmpeg would open the files and addresses that they name.
-FFMPEG_FORMATS = "aac,aiff,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
+FFMPEG_FORMATS = "aac,aiff,amr,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
 # Encoders pad, so a whole file can decode to slightly less than its header says.
 LENGTH_TOLERANCE_S = 0.1
 # Far above any real sample, and low enough that its power fits 32 bits.
 LARGEST_SAMPLE = 2.0**32
+# Less than one live channel among the most channels allowed would give.
+CANCELLED = 0.01
 STOPPED_EARLY = "reading stopped early"
 CUT_SHORT = "the file is cut short"
+CORRUPT = "part of the file is corrupt, and later times may be early"
+UNKNOWN_FORMAT = "not a known audio format, or damaged beyond reading; try converting it to WAV"
+# These stamp each frame with its time. Vorbis does so loosely, hence the least gap.
+STAMPED_FORMATS = ("flac", "ogg")
+LEAST_GAP_S = 0.25
 
 
 class UnreadableAudio(Exception):
@@ -71,7 +79,7 @@ class AudioStream:
         magic = file.read(4)
         if not magic:
             raise UnreadableAudio("the file is empty")
-        if magic == b"RIFF" and has_undeclared_sound(file):
+        if magic in (b"RIFF", b"RF64") and has_undeclared_sound(file):
             self.damage = "the header gives a wrong size; all of the sound was read"
             return self._ffmpeg_blocks(file, ignore_length="1")
         if magic in LIBSNDFILE_MAGIC:
@@ -84,6 +92,9 @@ class AudioStream:
             for stated, found in CUT_IN_LOG.findall(sound.extra_info):
                 if not stated or int(stated) > int(found) + 1:
                     self.damage = CUT_SHORT
+            sizes = AIFF_SIZE_IN_LOG.search(sound.extra_info)
+            if sizes and int(sizes[2]) - int(sizes[1]) > MOST_TRAILING_BYTES:
+                self.damage = "the header gives too small a size; the rest was not read"
             # Of joined Ogg files, libsndfile reads the first and calls the rest junk.
             if sound.subtype != "MPEG_LAYER_III" and "Junk after" not in sound.extra_info:
                 return self._libsndfile_blocks(sound)
@@ -97,7 +108,7 @@ class AudioStream:
             while len(block := sound.read(size, dtype="float32", always_2d=True)):
                 yield block
             if self.length < sound.frames or "reports a hole" in sound.extra_info:
-                self.damage = "part of the file is missing or corrupt"
+                self.damage = CORRUPT
 
     def _ffmpeg_blocks(self, file: BinaryIO, **options: str) -> Iterator[Samples]:
         import av
@@ -115,35 +126,37 @@ class AudioStream:
                     self.damage = self.damage or CUT_SHORT
         except av.FFmpegError as error:
             if not self.length:
-                raise UnreadableAudio("not audio in any known format") from error
+                raise UnreadableAudio(UNKNOWN_FORMAT) from error
             self.damage = f"{STOPPED_EARLY}: {error.strerror}"
 
     def _ffmpeg_frames(
         self, source: "av.container.InputContainer", stream: "av.AudioStream"
     ) -> Iterator["av.AudioFrame"]:
-        """Decode past corrupt packets, with silence in their place so that times stay right."""
+        """Decode past corrupt packets. Silence fills in, if the format tells how much is lost."""
         import av
 
-        lost_s = 0.0
-        started = False
+        last_s = _stated_s(stream) if source.format.name in STAMPED_FORMATS else 0
+        position_s = None
+        skipped = False
         for packet in source.demux(stream):
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
                 # Tags at either end of an MP3 fail like this too, and are no loss.
-                lost_s += started * float((packet.duration or 0) * (stream.time_base or 0))
+                skipped = position_s is not None
                 continue
-            if frames and lost_s:
-                self.damage = "corrupt stretches were read as silence"
-                shape = (stream.channels, round(lost_s * stream.rate))
-                silence = av.AudioFrame.from_ndarray(
-                    np.zeros(shape, np.float32), "fltp", stream.layout.name
-                )
-                silence.rate = stream.rate
-                frames.insert(0, silence)
-                lost_s = 0.0
-            started = started or bool(frames)
-            yield from frames
+            for frame in frames:
+                if skipped:
+                    self.damage, skipped = CORRUPT, False
+                time_s = frame.time or 0.0
+                if position_s is None:
+                    position_s = time_s
+                if last_s and position_s + LEAST_GAP_S < time_s < last_s:
+                    self.damage = "corrupt stretches were read as silence"
+                    yield from _silence(frame, round((time_s - position_s) * frame.rate))
+                    position_s = time_s
+                position_s += frame.samples / frame.rate
+                yield frame
 
     def _as_float(
         self, frames: Iterator["av.AudioFrame"], stream: "av.AudioStream"
@@ -162,7 +175,7 @@ class AudioStream:
 
     def _accept(self, sample_rate: int, channels: int) -> None:
         if not sample_rate or not channels:
-            raise UnreadableAudio("not audio in any known format")
+            raise UnreadableAudio(UNKNOWN_FORMAT)
         if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
             raise UnreadableAudio(
                 f"its sample rate of {sample_rate} Hz is outside the limits of "
@@ -177,12 +190,28 @@ class AudioStream:
     def _mono(self, block: Samples) -> Samples:
         if self.channel is not None:
             block = block[:, self.channel - 1 : self.channel]
-        if not np.abs(block).max() <= LARGEST_SAMPLE:
+        peak = np.abs(block).max()
+        if not peak <= LARGEST_SAMPLE:
             self.damage = "samples that are not finite numbers were read as silence"
             block = np.where(np.abs(block) <= LARGEST_SAMPLE, block, np.float32(0))
+            peak = np.abs(block).max()
         channels = block.shape[1]
+        if channels == 1:
+            return block[:, 0]
         # A product is many times faster than mean() over so short an axis.
-        return block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, np.float32)
+        mixed = block @ np.full(channels, 1 / channels, np.float32)
+        # Channels wired in opposite phase cancel.
+        return block[:, 0] if np.abs(mixed).max() < CANCELLED * peak else mixed
+
+
+def _silence(like: "av.AudioFrame", samples: int) -> Iterator["av.AudioFrame"]:
+    import av
+
+    for start in range(0, samples, BLOCK_SAMPLES):
+        zeros = np.zeros((like.layout.nb_channels, min(samples - start, BLOCK_SAMPLES)), np.float32)
+        frame = av.AudioFrame.from_ndarray(zeros, "fltp", like.layout.name)
+        frame.rate = like.rate
+        yield frame
 
 
 class _Nameless:

@@ -9,6 +9,9 @@ from birdnd.errors import InputError
 AUDIO_SUFFIXES = frozenset(
     {".aac", ".aif", ".aifc", ".aiff", ".caf", ".flac", ".m4a", ".mp2", ".mp3", ".oga", ".ogg"}
     | {".opus", ".rf64", ".w64", ".wav", ".wave", ".wma", ".wv"}
+    | {".3gp", ".amr", ".mka", ".mp4", ".webm"}
+    # Song Meter's own formats cannot be decoded, but must not go unnoticed.
+    | {".w4v", ".wac"}
 )
 # Operating systems leave these on cards and in archives.
 SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "__MACOSX", "lost+found"})
@@ -26,14 +29,24 @@ def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -
     real = folder.resolve()
     if real in ancestors:
         return []
+    # A subfolder or a link that cannot be opened is listed as audio, so that it is seen to fail.
+    lists_failures = suffixes is AUDIO_SUFFIXES
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        if not ancestors:
+            raise
+        return [folder] * lists_failures
     found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    for entry in entries:
         if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
             continue
         path = folder / entry.name
         if entry.is_dir():
             found += _walk(path, suffixes, ancestors | {real})
-        elif path.suffix.lower() in suffixes:
+        elif path.suffix.lower() in suffixes or (
+            lists_failures and entry.is_symlink() and not path.exists()
+        ):
             found.append(path)
     return found
 

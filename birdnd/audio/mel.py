@@ -18,6 +18,8 @@ LogMel = NDArray[np.float16]
 
 # About the rounding noise of 24-bit audio.
 POWER_FLOOR = 1e-12
+# Relative to the DC offset, and below the rounding noise of 16-bit audio.
+RIPPLE = 2e-11
 SILENCE = math.log(POWER_FLOOR) + 0.1
 
 
@@ -68,7 +70,10 @@ def _log_mel(samples: Samples, settings: MelSettings) -> LogMel:
     frames = torch.from_numpy(samples).unfold(0, settings.fft_size, settings.hop_size)
     spectrum = torch.fft.rfft(frames * window)
     power = spectrum.real.square() + spectrum.imag.square()
-    return (power @ filters).clamp_(min=POWER_FLOOR).log_().half().numpy()
+    mel = power @ filters
+    # A constant is silence too, though the resampler leaves a ripple on it.
+    mel.masked_fill_(mel.sum(dim=1, keepdim=True) < RIPPLE * power[:, :1], 0)
+    return mel.clamp_(min=POWER_FLOOR).log_().half().numpy()
 
 
 @cache

@@ -11,7 +11,11 @@ MOST_HEADER_BYTES = 1 << 16
 AUDIOMOTH = re.compile(
     r"Recorded at (\d\d:\d\d:\d\d \d\d/\d\d/\d{4}) \(UTC(?:([+-])(\d+)(?::(\d+))?)?\)"
 )
-TIME_IN_NAME = re.compile(r"(?<!\d)(\d{8})[_T$-](\d{6})(?!\d)")
+TIME_IN_NAME = re.compile(
+    r"(?<!\d)(\d{8})[_T$-](\d{6})(?!\d)(Z|[+-](?:0\d|1[0-4])(?:00|30|45)(?!\d))?"
+)
+# Recorders make folders like these, which say nothing about the site.
+NOT_A_SITE = re.compile(r"data\d*|audio|recordings|\d{4}([-_]?\d\d){0,2}", re.IGNORECASE)
 
 
 def read_origin(path: Path, name: str) -> tuple[datetime | None, str]:
@@ -30,14 +34,16 @@ def read_origin(path: Path, name: str) -> tuple[datetime | None, str]:
     # In rising order of trust. A time that is no real date is passed over.
     with suppress(ValueError):
         if in_name:
-            start = datetime.fromisoformat(f"{in_name[1]}T{in_name[2]}")
+            start = datetime.fromisoformat(f"{in_name[1]}T{in_name[2]}{in_name[3] or ''}")
     with suppress(ValueError):
         start = _audiomoth_time(headers.get(b"LIST", "")) or start
     with suppress(ValueError):
-        stamped = datetime.fromisoformat(guano.get("Timestamp", ""))
+        stamped = datetime.fromisoformat(
+            re.sub(r"([+-])(\d:\d\d)$", r"\g<1>0\2", guano.get("Timestamp", ""))
+        )
         if stamped.tzinfo or not (start and start.tzinfo):
             start = stamped
-    folders = PurePosixPath(name).parts[:-1]
+    folders = [part for part in PurePosixPath(name).parts[:-1] if not NOT_A_SITE.fullmatch(part)]
     prefix = path.stem[: in_name.start()].strip("_- ") if in_name else ""
     # GUANO has no standard field for it, so any namespace will do.
     named = next((value for key, value in guano.items() if key.split("|")[-1] == "Site Name"), "")

@@ -35,6 +35,11 @@ def has_undeclared_sound(file: BinaryIO) -> bool:
     data = next((chunk for chunk in chunks(file) if chunk.name == b"data"), None)
     if data is None:
         return False
+    first = next(chunks(file))
+    if first.name == b"ds64":
+        # RF64 keeps the true size here.
+        file.seek(first.start + 8)
+        data = data._replace(size=int.from_bytes(file.read(8), "little"))
     end = data.start + data.size
     if length - end <= (MOST_TRAILING_BYTES if data.size else 0):
         return False
@@ -44,4 +49,7 @@ def has_undeclared_sound(file: BinaryIO) -> bool:
         if following and following.start + following.size <= length:
             return False
     file.seek(end)
-    return file.read(3) != b"ID3"
+    beginning = file.read(MOST_TRAILING_BYTES)
+    file.seek((end + length) // 2)
+    is_padding = len(set(beginning + file.read(MOST_TRAILING_BYTES))) == 1 and data.size > 0
+    return not is_padding and not beginning.startswith(b"ID3")

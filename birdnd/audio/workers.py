@@ -3,6 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -28,24 +29,28 @@ def in_parallel(
     results: queue.Queue[Any] = queue.Queue(maxsize=2 * cores)
     stop = threading.Event()
 
+    def deliver(result: Any) -> bool:
+        """False once nobody is listening, which includes a program that is ending on an error."""
+        while not stop.is_set() and threading.main_thread().is_alive():
+            with suppress(queue.Full):
+                results.put(result, timeout=0.1)
+                return True
+        return False
+
     def serve() -> None:
         # The cores are shared out by file, so torch must not split each operation as well.
         torch.set_num_threads(1)
         try:
-            while not stop.is_set():
-                for result in work(waiting.get_nowait()):
-                    results.put(result)
-                    if stop.is_set():
-                        break
+            while all(map(deliver, work(waiting.get_nowait()))):
+                pass
         except queue.Empty:
-            pass
+            deliver(_FINISHED)
         except Exception as error:
-            results.put(error)
-        finally:
-            results.put(_FINISHED)
+            deliver(error)
 
-    for _ in range(running):
-        threading.Thread(target=serve, daemon=True).start()
+    threads = [threading.Thread(target=serve) for _ in range(running)]
+    for thread in threads:
+        thread.start()
     try:
         while running:
             result = results.get()
@@ -57,6 +62,6 @@ def in_parallel(
                 yield result
     finally:
         stop.set()
-        while running:
-            running -= results.get() is _FINISHED
+        for thread in threads:
+            thread.join()
         torch.set_num_threads(cores)

@@ -51,6 +51,7 @@ train:
   crop: 0.5
   lr: 1.5e-3
   weight_decay: 0.01
+  ce_share: 0.3
   balance: 0.5
   nocall_share: 0.08
   precision: auto

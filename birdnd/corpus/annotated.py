@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from birdnd.audio.files import find_files
+from birdnd.audio.files import AUDIO_SUFFIXES, find_files
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import Selection
+from birdnd.formats.annotations import UNKNOWN_LABEL, Selection
 from birdnd.formats.audacity import LABEL_LINE, read_audacity
-from birdnd.formats.raven import read_raven
+from birdnd.formats.detections import SCORES_NAME
+from birdnd.formats.raven import LIST_SUFFIX, read_raven
 from birdnd.formats.soundscapes import read_soundscape_labels
-from birdnd.formats.tables import normal_text
+from birdnd.formats.tables import normal_text, read_text
 
 Reader = Callable[[Path], list[Selection]]
 
 TEXT_SUFFIXES = frozenset({".txt", ".tsv", ".csv"})
 HEAD_BYTES = 4096
+BY_A_MODEL = re.compile(r"\bConfidence\b|\bScore\b")
 
 
 @dataclass
@@ -29,18 +32,29 @@ class Annotations:
     notes: list[str] = field(default_factory=list)
 
 
-def annotation_files(source: Path) -> dict[Path, Reader]:
-    """The annotations under `source`, told by content from notes and logs, with their readers."""
+def annotation_files(source: Path, named: bool) -> dict[Path, Reader]:
+    """The annotations under `source`, told by content from notes and logs, with their readers.
+
+    A model's detections look the same, so they count only if the user has `named` them as labels.
+    """
     if source.is_file():
-        return {source: _reader_for(source) or read_soundscape_labels}
-    readers = {path: _reader_for(path) for path in find_files(source, TEXT_SUFFIXES)}
+        return {source: _reader_for(source, named) or read_soundscape_labels}
+    results = [path.parent for path in source.glob(f"**/{SCORES_NAME}") if path.parent != source]
+    texts = [
+        path
+        for path in find_files(source, TEXT_SUFFIXES)
+        if not any(map(path.is_relative_to, results))
+    ]
+    readers = {path: _reader_for(path, named) for path in texts}
     return {path: reader for path, reader in readers.items() if reader}
 
 
-def _reader_for(path: Path) -> Reader | None:
+def _reader_for(path: Path, named: bool) -> Reader | None:
     with path.open("rb") as file:
         # Only ASCII is looked at, so a table in the wrong encoding is refused and not overlooked.
         head = file.read(HEAD_BYTES).decode("ascii", "ignore").replace("\0", "").strip()
+    if not named and (BY_A_MODEL.search(head.partition("\n")[0]) or "birdnet" in path.name.lower()):
+        return None
     if re.search(r"begin.time", head, re.IGNORECASE):
         return read_raven
     if not head:
@@ -48,31 +62,64 @@ def _reader_for(path: Path) -> Reader | None:
     return read_audacity if any(map(LABEL_LINE.fullmatch, head.splitlines()[:5])) else None
 
 
-def read_annotations(files: dict[Path, Reader], recordings: Sequence[Path]) -> Annotations:
-    index = _RecordingIndex(recordings)
+class _Claim(NamedTuple):
+    """Selections for one recording. `agrees` if its folder is the one that their table implies."""
+
+    agrees: bool
+    origin: str
+    selections: list[Selection]
+
+
+def read_annotations(
+    files: dict[Path, Reader], recordings: Sequence[Path], channel: int | None
+) -> Annotations:
+    wanted = {path.resolve(): path for path in recordings}
+    # A table may be meant for a recording beside it that was not asked for.
+    beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
+    others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]
+    index = _RecordingIndex([*recordings, *others])
     found = Annotations()
-    unlabelled = 0
+    claims: dict[Path, list[_Claim]] = defaultdict(list)
     for table, reader in files.items():
-        by_file: dict[str, list[Selection]] = defaultdict(list)
-        for selection in reader(table):
-            by_file[selection.file].append(selection)
-            unlabelled += not selection.label
-        if len(by_file) > 1 and reader is read_raven:
-            # A table of joined files never mentions those in which nothing was selected.
-            found.selections = {path: [] for path in recordings} | found.selections
-        for name, selections in (by_file or {"": []}).items():
+        for name, selections in _by_file(table, reader, channel).items():
             recording = index.named(name, table) if name else index.beside(table)
+            origin = name or f"the recording of {table}"
             if recording:
-                found.selections.setdefault(recording, []).extend(selections)
+                folder = [table.absolute().parent.name, *re.split(r"[\\/]", name)[:-1]][-1]
+                agrees = _key(folder) == _key(recording.absolute().parent.name)
+                claims[recording].append(_Claim(agrees, origin, selections))
             elif selections:
-                found.missing.append(name or f"the recording of {table}")
-    if unlabelled:
+                found.missing.append(origin)
+    for recording in (path for path in recordings if path in claims):
+        best = max(claim.agrees for claim in claims[recording])
+        for claim in claims[recording]:
+            if claim.agrees == best:
+                found.selections.setdefault(recording, []).extend(claim.selections)
+            elif claim.selections:
+                # Its own recording is missing, and this one only has the same name.
+                found.missing.append(claim.origin)
+
+    labels = (each.label for selections in found.selections.values() for each in selections)
+    if unlabelled := sum(bool(UNKNOWN_LABEL.fullmatch(label)) for label in labels):
         found.notes.append(f"Selections without a label: {unlabelled}. Their windows are not used.")
     if bare := [path.name for path in recordings if path not in found.selections]:
         found.notes.append(
-            f"Recordings without annotations, not used: {len(bare)} ({some_of(bare, 3)})."
+            f"Recordings that no Raven table or tab-separated Audacity track covers, not used: "
+            f"{len(bare)} ({some_of(bare, 3)})."
         )
     return found
+
+
+def _by_file(table: Path, reader: Reader, channel: int | None) -> dict[str, list[Selection]]:
+    # A table of joined files never mentions those in which nothing was selected. Its list does.
+    listed = table.with_name(f"{table.name.partition('.')[0]}{LIST_SUFFIX}")
+    names = read_text(listed).split("\n") if listed.is_file() else []
+    by_file: dict[str, list[Selection]] = {name.strip(): [] for name in names if name.strip()}
+    for selection in reader(table):
+        own = by_file.setdefault(selection.file, [])
+        if not channel or selection.channel in (0, channel):
+            own.append(selection)
+    return by_file or {"": []}
 
 
 def _key(name: str) -> str:

@@ -20,18 +20,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.audio.activity import ACTIVITY_FRAMES, slot_activity
-from birdnd.audio.decode import AudioStream, UnreadableAudio
+from birdnd.audio.decode import STOPPED_EARLY, AudioStream, UnreadableAudio
 from birdnd.audio.mel import LogMel, mel_blocks
 from birdnd.audio.workers import in_parallel
-from birdnd.errors import InputError
+from birdnd.errors import InputError, database_error
 from birdnd.settings import MelSettings
-from birdnd.storage import digest, file_stamp
+from birdnd.storage import COMMIT_INTERVAL_S, digest, file_stamp
 from birdnd.terminal import progress_bar
 
 # Raise this when the same settings would give other frames.
 CACHE_VERSION = 1
-COMMIT_INTERVAL_S = 1.0
 LOCK_TIMEOUT_S = 600
+INDEX_NAME = "index.sqlite"
 SPOOL_BYTES = 8 << 20
 
 
@@ -73,7 +73,13 @@ class MelCache:
         """Decode what is new or changed. Return the entries, and why other files have none."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self._frames_path.touch()
-        with closing(sqlite3.connect(self.folder / "index.sqlite", LOCK_TIMEOUT_S)) as index:
+        try:
+            return self._fill(paths)
+        except sqlite3.DatabaseError as error:
+            raise database_error(self.folder / INDEX_NAME, error, self.folder) from error
+
+    def _fill(self, paths: Sequence[Path]) -> tuple[dict[Path, Entry], dict[Path, str]]:
+        with closing(sqlite3.connect(self.folder / INDEX_NAME, LOCK_TIMEOUT_S)) as index:
             index.execute(
                 "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, first_frame, "
                 "frame_count, duration_s, content, damage, activity)"
@@ -83,7 +89,10 @@ class MelCache:
                 raise InputError(f"The mel cache {self.folder} is damaged. Delete that folder.")
             keys = {path: _key(path) for path in paths}
             found = {path: _lookup(index, key) for path, key in keys.items()}
-            entries = {path: entry for path, entry in found.items() if entry}
+            # Reading may have stopped for a passing reason, such as a loose cable.
+            entries = {
+                path: e for path, e in found.items() if e and not e.damage.startswith(STOPPED_EARLY)
+            }
             failures: dict[Path, str] = {}
             wanted = [path for path in keys if path not in entries]
             decoded: dict[Path, _Decoded] = {}
@@ -134,11 +143,11 @@ class MelCache:
             file.seek(self._end(index) * self._frame_bytes)
             for path, (entry, frames) in decoded.items():
                 stored = _lookup(index, keys[path])
-                if stored is None:
+                if stored is None or stored.content != entry.content:
                     stored = replace(entry, first_frame=file.tell() // self._frame_bytes)
                     shutil.copyfileobj(frames, file)
                     row = (keys[path], *astuple(stored))
-                    index.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                    index.execute("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
                 entries[path] = stored
                 frames.close()
             file.flush()

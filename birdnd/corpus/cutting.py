@@ -1,9 +1,8 @@
 """Cutting annotated recordings into labelled windows."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def cut(
 
     # The annotation knows better than loudness where in a window its birds are.
     selected = np.zeros(entry.frame_count, np.float16)
-    for start_s, end_s, label, _ in clip.selections:
+    for start_s, end_s, label, *_ in clip.selections:
         if label.casefold() not in NOCALL_LABELS:
             selected[int(start_s / mel.frame_s) : int(end_s / mel.frame_s) + 1] = 1
     for window in np.flatnonzero(labels.usable).tolist():
@@ -52,16 +51,3 @@ def cut(
         activity = np.maximum.reduceat(own, np.arange(0, len(own), SLOT_FRAMES))
         piece = replace(clip, species=species, selections=None, window=window)
         yield Piece(piece, entry.first_frame + int(firsts[window]), len(own), activity)
-
-
-def selections_past_the_end(
-    clips: Sequence[Clip], entries: Mapping[Path, Entry]
-) -> dict[Path, str]:
-    """A sign that a recording was cut, or that its table belongs to another."""
-    return {
-        clip.path: f"used in part: it ends at {entry.duration_s:.1f} s, "
-        f"before {late} of its selections"
-        for clip in clips
-        if (entry := entries.get(clip.path))
-        and (late := sum(each.start_s > entry.duration_s for each in clip.selections or ()))
-    }

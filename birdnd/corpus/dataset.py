@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Integers
 from birdnd.audio.mel import LogMel
 from birdnd.corpus.cache import MelCache
 from birdnd.corpus.clips import Clip
-from birdnd.corpus.cutting import cut, selections_past_the_end
+from birdnd.corpus.cutting import cut
 from birdnd.corpus.sources import Sources
 from birdnd.corpus.splits import assign_folds, assign_groups, link_units
 from birdnd.errors import InputError
+from birdnd.formats.annotations import past_the_end
 from birdnd.settings import MelSettings, Settings, SpeciesName
 from birdnd.storage import digest
 
@@ -84,7 +86,13 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         ]
         for listed in (sources.listing.clips, sources.noise)
     )
-    problems |= selections_past_the_end(sources.listing.clips, entries)
+    for clip in sources.listing.clips:
+        if (
+            clip.selections
+            and clip.path in entries
+            and (late := past_the_end(clip.selections, entries[clip.path].duration_s))
+        ):
+            problems[clip.path] = f"used in part: {late}"
     pieces = labelled + noise
     clips = [piece.clip for piece in pieces]
     species = tuple(sorted({name for clip in clips for name in clip.species}))
@@ -107,7 +115,13 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     contents = [entries[clip.path].content for clip in clips]
     split = settings.split
     units = link_units(contents, [clip.unit for clip in clips])
-    fold = assign_folds(primary - NEGATIVE_CLIP, units, split.folds, split.seed)
+    # Each kind is split by itself, so that adding noise does not move the birds.
+    kind = pd.Series(primary.clip(max=0)).groupby(units).transform("max").to_numpy()
+    fold = np.empty_like(primary)
+    for part in (kind == each for each in set(kind)):
+        fold[part] = assign_folds(
+            primary[part] - NEGATIVE_CLIP, units[part], split.folds, split.seed
+        )
     recordings = np.bincount(primary[primary >= 0], minlength=len(species))
     group_of = assign_groups(recordings, split.groups, split.seed)
     identity = [

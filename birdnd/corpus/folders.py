@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from birdnd.corpus.clips import Clip, Listing
-from birdnd.errors import some_of
+from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import NOCALL_LABELS
 from birdnd.formats.tables import normal_text
+
+SPLIT_FOLDERS = frozenset({"train", "val", "valid", "validation", "test"})
 
 
 def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
@@ -35,6 +37,11 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
             f"Recordings outside any species' folder, not used: {len(loose)} ({some_of(loose, 3)})."
         )
     known = {name for clip in listing.clips for name in clip.species}
+    if "train" in known and known <= SPLIT_FOLDERS:
+        raise InputError(
+            f"{root} is already split, and birdnd makes its own split. "
+            f"Set data.root={root / 'train'}."
+        )
     if unknown := sorted({name for clip in listing.clips for name in clip.absent} - known):
         listing.notes.append(f"No folder holds {some_of(unknown)}, so its negatives are not used.")
     return listing

@@ -13,7 +13,7 @@ BOTH_NAMES = re.compile(r"([A-Z][a-z]+(?: [a-z-]+)+)_([^_]+)")
 
 
 def names_in_table(table: Table) -> dict[str, SpeciesName]:
-    codes = table.column("ebird_code", "primary_label", "species_code", "species", "label")
+    codes = table.optional("ebird_code", "primary_label", "species_code", "species", "label")
     # In 2020's table, the column called species holds the common name.
     common = table.optional("common_name", *(["species"] if table.find("ebird_code") else []))
     pairs = zip(common, table.optional("scientific_name", "sci_name"), strict=True)

@@ -13,6 +13,7 @@ from birdnd.errors import InputError
 from birdnd.formats.kaggle import TEST_FOLDERS
 from birdnd.formats.tables import normal_text
 from birdnd.settings import Settings
+from birdnd.terminal import say
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,13 @@ def _without_table(settings: Settings) -> Listing:
             "a folder of recordings per species, or annotated recordings. "
             "Set data.root= to your corpus, or try `birdnd demo`."
         )
-    readers = {} if data.layout == "folders" else annotation_files(data.root)
+    readers = (
+        {}
+        if data.layout == "folders"
+        else annotation_files(data.root, named=data.layout == "annotations")
+    )
     tables = {path: readers[path] for path in _own_files(data.root, list(readers), settings)}
-    annotations = read_annotations(tables, recordings)
+    annotations = read_annotations(tables, recordings, data.channel)
     in_folders = any(path.parent != root for path in recordings)
     is_annotated = any(annotations.selections.values()) or bool(annotations.missing)
     if data.layout == "auto" and is_annotated and in_folders:
@@ -62,7 +67,8 @@ def _without_table(settings: Settings) -> Listing:
     elif not is_annotated and (data.layout == "annotations" or not in_folders):
         raise InputError(
             f"The recordings in {root.absolute()} have no labels. Add {TABLE_NAMES[0]}, sort them "
-            "into a folder per species, or put Raven or Audacity annotations beside them."
+            "into a folder per species, or put Raven or Audacity annotations beside them. "
+            "Tables with a model's scores count only with data.layout=annotations."
         )
     by_site = is_annotated and settings.split.by == "site"
     if settings.split.by != "recording" and not by_site:
@@ -72,6 +78,7 @@ def _without_table(settings: Settings) -> Listing:
         )
     if not is_annotated:
         return read_folder_corpus(root, recordings)
+    say(f"Taking the labels from {len(tables)} annotation files")
     listing = Listing(notes=annotations.notes, missing=annotations.missing)
     for path, selections in annotations.selections.items():
         name = normal_text(path.relative_to(root).as_posix())

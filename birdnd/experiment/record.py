@@ -28,10 +28,11 @@ def _read(out: Path) -> dict[str, Any]:
 def recorded_keys(out: Path) -> dict[str, Any]:
     """The corpus, split, mel and cache keys of the experiment; none if it is new."""
     record = _read(out)
-    paths = {
-        key: path and os.path.normpath(out.resolve() / path)
-        for key, path in record["paths"].items()
-    }
+    paths = {}
+    for key, (relative, absolute) in record["paths"].items():
+        # The experiment may have moved with its project, or alone.
+        moved_along = os.path.normpath(out.resolve() / relative)
+        paths[key] = moved_along if Path(moved_along).exists() else absolute
     return record["keys"] | paths
 
 
@@ -74,8 +75,8 @@ def write_record(settings: Settings, listing: str, names: dict[str, SpeciesName]
     write_json(settings.out / RECORD_NAME, record)
 
 
-def _portable(path: Path, out: Path) -> str:
-    """Relative within the working folder, so that a project can be moved or copied whole."""
+def _portable(path: Path, out: Path) -> tuple[str, str]:
+    """The path from `out`, if both lie in the working folder, and the absolute one."""
     path, out = path.resolve(), out.resolve()
     inside = all(each.is_relative_to(Path.cwd()) for each in (path, out))
-    return os.path.relpath(path, out) if inside else str(path)
+    return os.path.relpath(path, out) if inside else str(path), str(path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from birdnd.errors import InputError
+from birdnd.errors import InputError, some_of
 from birdnd.nocall.validation import Validation
 from birdnd.settings import DetectorSettings, Frozen, MelSettings, Recipe
 from birdnd.storage import digest, file_digest, write_json
@@ -95,6 +95,11 @@ class Run:
     def name(self) -> str:
         return self.folder.path.name
 
+    def checkpoint(self) -> Path:
+        if not self.folder.checkpoint.is_file():
+            raise InputError(f"{self.folder.path} has lost its weights. Delete it and train again.")
+        return self.folder.checkpoint
+
     def validation(self) -> Validation:
         return Validation.read(self.folder.validation)
 
@@ -118,6 +123,10 @@ def current_classifier(out: Path) -> Run:
     """The classifier last asked for, or the best of the last sweep."""
     run = find_current_classifier(out)
     if run is None:
+        if inner := sorted(str(path.parent) for path in out.glob(f"*/{CURRENT_NAME}")):
+            raise InputError(
+                f"{out} holds several experiments. Set out= to one of {some_of(inner)}."
+            )
         raise InputError(
             f"{out.absolute()} has no trained classifier. "
             "Run `birdnd train classifier` first, or set out= to an experiment that has one."

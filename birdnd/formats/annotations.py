@@ -1,5 +1,6 @@
 """Labelled stretches of recordings, whichever tool they came from."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,17 +12,20 @@ from birdnd.settings import NOCALL
 
 # Folder names and labels that mean nocall, in any letter case.
 NOCALL_LABELS = frozenset({NOCALL, "noise", "background", "other", "silence"})
+# Something was heard, and nobody knows what.
+UNKNOWN_LABEL = re.compile(r"\?*|unknown|unidentified", re.IGNORECASE)
 # A window holds a selection if it has half of it, or this much.
 ENOUGH_OVERLAP_S = 0.5
 
 
 class Selection(NamedTuple):
-    """`file` is the recording as the table names it, and empty if it does not."""
+    """`file` is the recording as the table names it. It and `channel` may be left unsaid."""
 
     start_s: float
     end_s: float
     label: str
     file: str = ""
+    channel: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def label_windows(
     species: list[set[str]] = [set() for _ in starts]
     is_nocall = np.full(len(starts), complete)
     doubtful = np.zeros(len(starts), bool)
-    for start_s, end_s, label, _ in selections:
+    for start_s, end_s, label, *_ in selections:
         first = int(ends.searchsorted(start_s, "right"))
         last = int(starts.searchsorted(end_s, "left" if end_s > start_s else "right"))
         for window in range(first, last):
@@ -47,9 +51,15 @@ def label_windows(
             holds = shared >= min((end_s - start_s) / 2, ENOUGH_OVERLAP_S) - 1e-9
             if label.casefold() in NOCALL_LABELS:
                 is_nocall[window] |= holds
-            elif label and holds:
+            elif holds and not UNKNOWN_LABEL.fullmatch(label):
                 species[window].add(label)
             else:
                 doubtful[window] = True
     has_species = np.array([bool(names) for names in species], bool)
     return WindowLabels(species, has_species | (is_nocall & ~doubtful))
+
+
+def past_the_end(selections: Sequence[Selection], duration_s: float) -> str:
+    """Says so if the recording seems cut, or its table seems to belong to another."""
+    late = sum(each.start_s > duration_s for each in selections)
+    return f"it ends at {duration_s:.1f} s, before {late} of its selections" if late else ""

@@ -10,7 +10,7 @@ from birdnd.formats.annotations import Selection
 from birdnd.formats.detections import Detection, seconds
 from birdnd.formats.tables import from_inert, inert, one_line, read_text
 
-_TIME = r" *(\d+(?:[.,]\d*)?) *"
+_TIME = r'[ "]*(-?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?)[ "]*'
 LABEL_LINE = re.compile(rf"{_TIME}\t{_TIME}(?:\t([^\t]*).*)?")
 
 
@@ -24,7 +24,7 @@ def read_audacity(path: Path) -> list[Selection]:
     selections = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         # A line that starts with a backslash holds the frequencies of the label above it.
-        if not line.strip() or line.startswith("\\"):
+        if not line.strip() or line.lstrip('"').startswith("\\"):
             continue
         match = LABEL_LINE.fullmatch(line)
         times = [float(text.replace(",", ".")) for text in match.groups()[:2]] if match else []
@@ -33,5 +33,7 @@ def read_audacity(path: Path) -> list[Selection]:
                 f"{path}, line {number}: '{line[:60]}' is not a start, an end and a label with "
                 "tabs between them. Correct it, or export the labels from Audacity again."
             )
-        selections.append(Selection(times[0], times[1], from_inert((match[3] or "").strip())))
+        selections.append(
+            Selection(max(times[0], 0), max(times[1], 0), from_inert((match[3] or "").strip(' "')))
+        )
     return selections

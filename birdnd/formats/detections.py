@@ -9,6 +9,9 @@ from typing import NamedTuple, TextIO
 
 from birdnd.formats.tables import inert
 
+# It marks a folder of results.
+SCORES_NAME = "scores.sqlite"
+
 
 class Detection(NamedTuple):
     """`reason` is set for a call that the gate removed."""

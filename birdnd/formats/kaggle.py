@@ -18,6 +18,7 @@ from birdnd.formats.tables import Table, inert, normal_text, read_table
 from birdnd.settings import NOCALL, SubmissionFormat
 
 ROW_S = 5
+SAMPLE_NAME = "sample_submission.csv"
 TEST_FOLDERS = ("test_audio", "test_soundscapes")
 # 2021 names its files <audio id>_<site>_<date>, and leaves the date out of its row ids.
 NAME_2021 = re.compile(r"(\d+_[A-Za-z]+)_\d{8}")
@@ -49,13 +50,15 @@ class TestSet:
 
 
 def has_test_set(root: Path) -> bool:
-    return any((root / name).is_dir() for name in TEST_FOLDERS)
+    has_sample = (root / SAMPLE_NAME).is_file()
+    folders = [root / name for name in TEST_FOLDERS if (root / name).is_dir()]
+    return any(has_sample or find_files(folder) for folder in folders)
 
 
 def read_test_set(root: Path) -> TestSet:
     folders = [root / name for name in TEST_FOLDERS]
     folder = next((folder for folder in folders if folder.is_dir()), folders[0])
-    sample_path, table_path = root / "sample_submission.csv", root / "test.csv"
+    sample_path, table_path = root / SAMPLE_NAME, root / "test.csv"
     sample = read_table(sample_path) if sample_path.is_file() else None
     if sample:
         sample.column("row_id")
@@ -83,7 +86,7 @@ def _listed_rows(table: Table, by_stem: dict[str, Path], folder: Path) -> list[R
         stem.split("_")[0]: path for stem, path in by_stem.items() if NAME_2021.fullmatch(stem)
     }
     paths |= {normal_text(path.name): path for path in by_stem.values()} | by_stem
-    ends = table.numbers("seconds", "end_time", blanks=True)
+    ends = row_ends(table)
     rows = []
     for row_id, audio_id, end_s, species in zip(
         _row_ids(table),
@@ -99,18 +102,36 @@ def _listed_rows(table: Table, by_stem: dict[str, Path], folder: Path) -> list[R
     return rows
 
 
+def row_ends(table: Table) -> Floats:
+    """The second at which each row ends; NaN for a whole recording."""
+    text = table.column("seconds", "end_time", blanks=True)
+    grouped = text.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}")
+    table.refuse(grouped, str(text.name), "may have a thousands separator. Write plain seconds")
+    return table.numbers(str(text.name), blanks=True)
+
+
 def _row_ids(table: Table) -> list[str]:
     row_ids = table.column("row_id")
     table.refuse(row_ids.duplicated(), str(row_ids.name), "stands twice. Remove one")
     return list(row_ids)
 
 
-def rows_of_file(path: Path, end_s: float, layout: SubmissionFormat) -> list[Row]:
-    """A row for each five seconds up to `end_s`, where no table lists them."""
+def rows_of_file(
+    path: Path, end_s: float, layout: SubmissionFormat, sampled: set[str]
+) -> list[Row]:
+    """A row for each five seconds up to `end_s`, where no table lists them.
+
+    The sample's row ids decide about a short last row, and about a file that is cut or unreadable.
+    """
     stem = normal_text(path.stem)
     if layout == "labels" and (match := NAME_2021.fullmatch(stem)):
         stem = match[1]
-    ends = range(ROW_S, math.ceil(end_s / ROW_S) * ROW_S + 1, ROW_S)
+    last = int(end_s // ROW_S) * ROW_S
+    if not last or (end_s > last and f"{stem}_{last}" not in sampled):
+        last += ROW_S
+    while f"{stem}_{last + ROW_S}" in sampled:
+        last += ROW_S
+    ends = range(ROW_S, last + 1, ROW_S)
     return [Row(f"{stem}_{end}", path, end - ROW_S, end) for end in ends]
 
 
@@ -207,6 +228,8 @@ def read_answers(path: Path) -> Answers:
         return Answers(path, dict(zip(row_ids, present, strict=True)))
     target = table.find("target")
     columns = [target] if target else species_columns(table)
+    if not columns:
+        raise InputError(f"{path} has only row ids. Add a column birds, or one for each species.")
     marks = np.zeros((len(row_ids), len(columns)), bool)
     for index, column in enumerate(columns):
         text = table.column(column).str.lower().str.replace(r"[.,]0*$", "", regex=True)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TextIO
+
+import numpy as np
 
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
@@ -16,7 +18,9 @@ HEADER = (
     *("Low Freq (Hz)", "High Freq (Hz)", "Annotation", "Score", "Begin Path", "File Offset (s)"),
     *("Common Name", "Scientific Name"),
 )
-LABEL_COLUMNS = ("Annotation", "Species", "Species Code", "Common Name")
+LABEL_COLUMNS = ("Species", "Annotation", "Species Code", "Common Name")
+# Beside a table of joined recordings, the file that lists them.
+LIST_SUFFIX = ".files.txt"
 
 
 class RavenWriter:
@@ -54,8 +58,14 @@ def read_raven(path: Path) -> list[Selection]:
         return []
     column = table.column("End Time (s)")
     table.refuse((column != "") & (ends < begins), str(column.name), "lies before the begin time")
-    filled = [name for name in LABEL_COLUMNS if (table.optional(name) != "").any()]
-    if not filled:
+    for name in set(table.cells.columns[~table.cells.columns.duplicated(keep=False)]):
+        swallowed = table.cells[name].str.contains("[\n\t]")
+        table.refuse(swallowed, name, "runs over several lines. Remove the stray quotation mark")
+    # The fullest column, since the others may hold the odd remark.
+    labels = max(
+        (table.optional(name) for name in LABEL_COLUMNS), key=lambda cells: (cells != "").sum()
+    )
+    if not (labels != "").any():
         raise InputError(
             f"{path} has no labels. Put them in a column named {', '.join(LABEL_COLUMNS[:-1])} "
             f"or {LABEL_COLUMNS[-1]}."
@@ -69,12 +79,27 @@ def read_raven(path: Path) -> list[Selection]:
             f"{path} spans several recordings but does not say where in each a selection lies. "
             "Add the measurement File Offset in Raven, and save the table again."
         )
+    channels = table.numbers("Channel") if table.find("Channel") else np.zeros(len(begins))
     rows = zip(
         starts,
         starts + ends - begins,
-        map(from_inert, table.optional(filled[0])),
+        map(from_inert, labels),
         files,
+        map(int, channels),
         strict=True,
     )
+    selections = [Selection(*row) for row in rows]
+    for selection, last in zip(
+        list(selections), table.optional("End Path", "End File"), strict=True
+    ):
+        if (
+            last
+            and selection.file
+            and PureWindowsPath(last).name != PureWindowsPath(selection.file).name
+        ):
+            # It runs on into the next recording by an unknown amount, which is then not nocall.
+            selections.append(
+                Selection(0, selection.end_s - selection.start_s, "", last, selection.channel)
+            )
     # Raven repeats a selection for every view.
-    return list(dict.fromkeys(Selection(*row) for row in rows))
+    return list(dict.fromkeys(selections))

@@ -7,10 +7,11 @@ import pandas as pd
 
 from birdnd.arrays import Floats
 from birdnd.formats.annotations import Selection
-from birdnd.formats.kaggle import ROW_S
+from birdnd.formats.kaggle import ROW_S, row_ends
 from birdnd.formats.tables import Table, read_table
 from birdnd.settings import NOCALL
 
+START_COLUMNS, END_COLUMNS = ("start", "Start Time (s)"), ("end", "End Time (s)")
 # Each year's table, and the folder of its recordings.
 SOUNDSCAPE_LABELS = {
     "example_test_audio_summary.csv": "example_test_audio",
@@ -22,9 +23,16 @@ SOUNDSCAPE_LABELS = {
 def read_soundscape_labels(path: Path) -> list[Selection]:
     """Rows with a start and an end, with their last second, or with only a row id."""
     table = read_table(path)
-    if table.find("start") and table.find("end"):
-        files, starts, ends = table.column("filename"), _times(table, "start"), _times(table, "end")
-        cells = table.column("primary_label", "birds", blanks=True)
+    if table.find(*START_COLUMNS) and table.find(*END_COLUMNS):
+        files, starts, ends = (
+            table.column("filename"),
+            _times(table, START_COLUMNS),
+            _times(table, END_COLUMNS),
+        )
+        table.refuse(
+            (files != "") & (ends < starts), str(table.find(*END_COLUMNS)), "lies before the start"
+        )
+        cells = table.column("primary_label", "birds", "species", "Species eBird Code", blanks=True)
         labels = [[label.strip() for label in cell.split(";") if label.strip()] for cell in cells]
     else:
         cells = table.column("birds", blanks=True)
@@ -32,7 +40,7 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
         if table.find("audio_id", "filename"):
             files, ends = (
                 table.column("audio_id", "filename"),
-                table.numbers("seconds", blanks=True),
+                row_ends(table),
             )
         else:
             row_ids = table.column("row_id")
@@ -52,10 +60,10 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
     ]
 
 
-def _times(table: Table, name: str) -> Floats:
-    text = table.column(name)
+def _times(table: Table, names: tuple[str, ...]) -> Floats:
+    text = table.column(*names)
     if not text.str.contains(":").any():
-        return table.numbers(name)
+        return table.numbers(*names)
     times = pd.to_timedelta(text, errors="coerce").dt.total_seconds()
     table.refuse(times.isna(), str(text.name), "is not a time like 00:01:05. Correct it")
     return times.to_numpy()

@@ -21,14 +21,18 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def normal_text(text: str) -> str:
     """One spelling for names that look alike: macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", text).strip()
+    return _normalised(text).strip()
+
+
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB. Split it up.")
     try:
-        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+        return _normalised(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text. Save it again in that encoding "
@@ -84,7 +88,7 @@ class Table:
         """Raise for the first row marked in `bad`, if there is one."""
         if bad.any():
             line, value = next(iter(self.cells[column][bad].items()))
-            shown = f"{column} '{value}'" if value else column
+            shown = f"{column} {value[:60]!r}" if value else column
             raise InputError(f"{self.path}, line {line}: {shown} {complaint}.")
 
 

@@ -1,9 +1,12 @@
 """The user's species list and thresholds, applied to a model's decision rule."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+
+import pandas as pd
 
 from birdnd.errors import InputError, some_of, suggestion
 from birdnd.formats.tables import from_inert, normal_text, read_table, read_text
@@ -52,8 +55,9 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
         values = table.numbers("threshold")
         table.refuse((column != "") & (values > 1), str(column.name), "is not a score from 0 to 1")
-        table.refuse(names.duplicated(), str(names.name), "stands twice. Remove one")
         found = finder.require([from_inert(name) for name in names], table.path)
+        repeated = pd.Series(list(map(min, found)), names.index).duplicated()
+        table.refuse(repeated, str(names.name), "stands twice. Remove one")
         for indices, value in zip(found, values, strict=True):
             for index in indices:
                 thresholds[index] = _logit(value)
@@ -70,13 +74,14 @@ def _logit(score: float) -> float:
 def _listed_species(value: str) -> list[str]:
     """Names from a table, from a file with one on each line, or typed with commas between."""
     path = Path(value).expanduser()
-    if path.suffix.lower() not in (".txt", ".csv", ".tsv"):
+    if path.suffix.lower() not in (".txt", ".csv", ".tsv") and ("," in value or not path.is_file()):
         return [name.strip(" '\"") for name in value.strip("[]").split(",")]
-    table = read_table(path)
-    if table.find(*SPECIES_COLUMNS):
-        names = list(table.column(*SPECIES_COLUMNS))
-    else:
-        names = [line.strip(' \t,;"') for line in read_text(path).split("\n")]
+    names = [line.strip(' \t,;"') for line in read_text(path).strip().split("\n")]
+    header = {
+        cell.strip(' "').casefold().replace(" ", "_") for cell in re.split("[,;\t]", names[0])
+    }
+    if header.intersection(SPECIES_COLUMNS):
+        names = list(read_table(path).column(*SPECIES_COLUMNS))
     if not any(names):
         raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
     return [from_inert(name) for name in names if name]

@@ -1,6 +1,7 @@
 """From a recording's stored logits to its detections."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -22,27 +23,30 @@ class Verdicts:
         group_of = np.array(info.group_of)
         self.starts_ms, self.ends_ms = file.spans_ms(info.mel, hop_frames)
         self.calls = decide(file.logits, file.outlier, group_of, decision)
-        self.scores = probability(gated_logits(file.logits, file.outlier, group_of, decision.rule))
+        self._gated = gated_logits(file.logits, file.outlier, group_of, decision.rule)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return probability(self._gated)
 
     def detections(self) -> list[Detection]:
-        return [detection for _, _, detection in self._listed(self.calls, self.scores)]
+        return [detection for _, _, detection in self._listed(self.calls, self._gated)]
 
     def removed(self) -> list[Detection]:
         """The calls that the gate took away, with the classifier's own score and the reason."""
         logits = self.file.logits
-        listed = self._listed(
-            ungated_calls(logits, self._decision) & ~self.calls, probability(logits)
-        )
+        listed = self._listed(ungated_calls(logits, self._decision) & ~self.calls, logits)
         return [
             each._replace(reason=self._reason(window, species)) for window, species, each in listed
         ]
 
-    def _listed(self, calls: Flags, scores: Floats) -> Iterable[tuple[int, int, Detection]]:
-        for window, species in np.argwhere(calls).tolist():
+    def _listed(self, calls: Flags, logits: Floats) -> Iterable[tuple[int, int, Detection]]:
+        scores = probability(logits[calls]).tolist()
+        for (window, species), score in zip(np.argwhere(calls).tolist(), scores, strict=True):
             name = self._info.species[species]
             span = int(self.starts_ms[window]), int(self.ends_ms[window])
             names = self._info.names.get(name, SpeciesName("", ""))
-            yield window, species, Detection(*span, name, float(scores[window, species]), *names)
+            yield window, species, Detection(*span, name, score, *names)
 
     def _reason(self, window: int, species: int) -> str:
         rule, cutoffs, outlier = (

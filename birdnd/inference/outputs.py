@@ -1,10 +1,11 @@
 """Writing every requested output in one pass over the recordings."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 from birdnd.audio.metadata import read_origin
@@ -16,10 +17,23 @@ from birdnd.formats.detections import (
     Recording,
     open_text,
 )
-from birdnd.formats.raven import RavenWriter
+from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
 from birdnd.inference.detections import Verdicts, merge_events
 from birdnd.models.model_file import ModelInfo
 from birdnd.settings import PredictSettings
+from birdnd.storage import digest
+
+OWN_SUFFIXES = {"raven": ".selections.txt", "audacity": ".labels.txt"}
+# File systems allow 255.
+MOST_NAME_BYTES = 230
+
+
+def own_output(name: str, kind: str) -> str:
+    """Where a recording's own table of that kind goes, below the results folder."""
+    path = PurePosixPath(name)
+    if len(os.fsencode(path.name)) > MOST_NAME_BYTES:
+        path = path.with_name(f"{path.name[:50]}-{digest(path.name)}")
+    return f"{kind}/{path}{OWN_SUFFIXES[kind]}"
 
 
 @dataclass
@@ -45,7 +59,7 @@ def write_outputs(
             tables.append(BirdnetWriter(text("birdnet.csv")))
         if "raven" in formats:
             tables.append(RavenWriter(text("combined.selections.txt"), info.mel, choices.channel))
-            sequence = text("combined.files.txt")
+            sequence = text(f"combined{LIST_SUFFIX}")
         if choices.removed:
             removed = DetectionsWriter(text("removed.csv"), with_reason=True)
         if "parquet" in formats:
@@ -60,7 +74,7 @@ def write_outputs(
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
             recording = Recording(file.path, name, *facts, *read_origin(file.path, name))
             detections = verdicts.detections()
-            if choices.merge:
+            if choices.merge or choices.merge_gap_s:
                 detections = merge_events(detections, round(choices.merge_gap_s * 1000))
             for table in tables:
                 table.add(recording, detections)
@@ -70,10 +84,10 @@ def write_outputs(
                 scores.add(name, verdicts.starts_ms, verdicts.ends_ms, verdicts.scores)
             if "raven" in formats and file.length:
                 sequence.write(f"{file.path}\n")
-                with open_text(folder / "raven" / f"{name}.selections.txt") as own:
+                with open_text(folder / own_output(name, "raven")) as own:
                     RavenWriter(own, info.mel, choices.channel).add(recording, detections)
             if "audacity" in formats and file.length:
-                with open_text(folder / "audacity" / f"{name}.labels.txt") as own:
+                with open_text(folder / own_output(name, "audacity")) as own:
                     write_audacity(own, detections)
             summary.hours += file.duration_ms / 3_600_000
             summary.detections.update(each.species for each in detections)

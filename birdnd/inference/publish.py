@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from birdnd.errors import some_of
 from birdnd.inference.store import ScoreStore
 from birdnd.storage import file_digest
-from birdnd.terminal import warn
+from birdnd.terminal import say, warn
 
 STAGING, KEPT = ".staging", "kept"
 
@@ -32,7 +33,9 @@ def publishing(results: Path, store: ScoreStore) -> Iterator[Path]:
         names = {name for name, _ in ours if (results / name).is_file()}
         edited = {name for name in names if (name, file_digest(results / name)) not in ours}
         keep_aside(results, edited & fresh.keys(), "Outputs that were edited")
-        for name in names - edited - fresh.keys():
+        if stale := sorted(names - edited - fresh.keys(), key=len):
+            say(f"Removing outputs that no longer apply: {some_of(stale, 3)}")
+        for name in stale:
             (results / name).unlink()
         for name in fresh:
             (results / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,5 +54,5 @@ def keep_aside(results: Path, names: set[str], what: str) -> None:
     )
     for name in present:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (results / name).replace(folder / name)
-    warn(f"{what} were moved to {folder}")
+        shutil.copy2(results / name, folder / name)
+    warn(f"{what} are kept in {folder}")

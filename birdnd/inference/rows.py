@@ -7,23 +7,25 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.arrays import Flags, Floats
-from birdnd.formats.kaggle import ROW_S, Row, TestSet, rows_of_file
+from birdnd.formats.kaggle import Row, TestSet, rows_of_file
 from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
 from birdnd.inference.scores import overlapping
 from birdnd.inference.scoring import score_files
-from birdnd.settings import SubmissionFormat
+from birdnd.settings import Rule, SubmissionFormat
 from birdnd.terminal import progress_bar
 
 
 @dataclass(frozen=True)
 class RowScores:
-    """calls and scores (probabilities): [row, species]. `problems` says which rows are guesses."""
+    """calls and scores (probabilities): [row, species]. `unheard` rows have no audio."""
 
     rows: list[Row]
     species: tuple[str, ...]
     calls: Flags
     scores: Floats
+    rule: Rule
+    unheard: set[Row]
     problems: dict[Path, str]
 
 
@@ -36,7 +38,8 @@ def score_rows(
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
     answers: dict[Row, tuple[Flags, Floats]] = {}
-    problems = {}
+    problems, unheard = {}, set()
+    sampled = set(test.sample.column("row_id")) if test.sample else set()
     with progress_bar("Predicting", len(test.files)) as advance:
         for file in score_files(engine, test.files, info.mel.window_frames, channel):
             verdicts = Verdicts(file, info, engine.decision, info.mel.window_frames)
@@ -44,17 +47,26 @@ def score_rows(
             duration_s = file.duration_ms / 1000
             if test.rows is None:
                 rows_by_file[file.path] = rows_of_file(
-                    file.path, ends.max(initial=0) or ROW_S, layout
+                    file.path, ends.max(initial=0), layout, sampled
                 )
             for row in rows_by_file[file.path]:
                 inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
                 calls, scores = verdicts.calls[inside], verdicts.scores[inside]
                 answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
-                if row.start_s > duration_s:
+                if not inside.any():
+                    unheard.add(row)
                     problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
             if file.damage:
                 problems[file.path] = file.damage
             advance()
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
     row_calls, row_scores = zip(*(answers[row] for row in rows), strict=True)
-    return RowScores(rows, info.species, np.array(row_calls), np.array(row_scores), problems)
+    return RowScores(
+        rows,
+        info.species,
+        np.array(row_calls),
+        np.array(row_scores),
+        engine.decision.rule,
+        unheard,
+        problems,
+    )

@@ -3,62 +3,67 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from birdnd.errors import InputError
+from birdnd.errors import InputError, database_error
+from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.scores import FileScores
-from birdnd.storage import exclusive
+from birdnd.storage import COMMIT_INTERVAL_S, exclusive
 
-STORE_NAME = "scores.sqlite"
 FORMAT_VERSION = 1
-COMMIT_INTERVAL_S = 1.0
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS input (path BLOB);
 CREATE TABLE IF NOT EXISTS outputs (name BLOB, digest TEXT, PRIMARY KEY (name, digest));
 CREATE TABLE IF NOT EXISTS scores (
-    name BLOB PRIMARY KEY, stamp TEXT, scorer TEXT, sample_rate INTEGER, length INTEGER,
-    damage TEXT, species INTEGER, groups INTEGER, logits BLOB, outlier BLOB
+    name BLOB, weights TEXT, windowing TEXT, stamp TEXT, sample_rate INTEGER, length INTEGER,
+    damage TEXT, species INTEGER, groups INTEGER, logits BLOB, outlier BLOB,
+    PRIMARY KEY (name, windowing)
 );
 """
 
 
 class ScoreStore:
-    """A `stamp` identifies a file's content, and a `scorer` the weights and the windowing."""
+    """Scores by one set of `weights` at one `windowing`. A stamp identifies a file's content."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, weights: str, windowing: str) -> None:
         self._database = database
+        self._scorer = (weights, windowing)
         self._committed_at = time.monotonic()
 
-    def states(self) -> dict[str, tuple[str, str]]:
-        """The stamp and the scorer of each stored file."""
-        rows = self._database.execute("SELECT name, stamp, scorer FROM scores")
-        return {os.fsdecode(name): (stamp, scorer) for name, stamp, scorer in rows}
+    def input(self) -> Path | None:
+        row = self._database.execute("SELECT path FROM input").fetchone()
+        return Path(os.fsdecode(row[0])) if row else None
 
-    def get(self, name: str, path: Path) -> FileScores:
-        query = "SELECT * FROM scores WHERE name = ?"
-        row = self._database.execute(query, (os.fsencode(name),)).fetchone()
-        sample_rate, length, damage, species, groups, logits, outlier = row[3:]
+    def set_input(self, path: Path) -> None:
+        self._database.execute("DELETE FROM input")
+        self._database.execute("INSERT INTO input VALUES (?)", (os.fsencode(path),))
+
+    def stamps(self) -> dict[str, str]:
+        """The stamp of each file that gave any scores, whatever scored it."""
+        rows = self._database.execute("SELECT name, stamp FROM scores WHERE length > 0")
+        return {os.fsdecode(name): stamp for name, stamp in rows}
+
+    def get(self, name: str, path: Path) -> FileScores | None:
+        query = "SELECT * FROM scores WHERE name = ? AND weights = ? AND windowing = ?"
+        row = self._database.execute(query, (os.fsencode(name), *self._scorer)).fetchone()
+        if row is None:
+            return None
+        sample_rate, length, damage, species, groups, logits, outlier = row[4:]
         species_logits = np.frombuffer(logits, "<f4").reshape(-1, species)
         outlier_logits = np.frombuffer(outlier, "<f4").reshape(-1, groups)
         return FileScores(path, sample_rate, length, damage, species_logits, outlier_logits)
 
-    def put(self, name: str, stamp: str, scorer: str, scores: FileScores) -> None:
+    def put(self, name: str, stamp: str, scores: FileScores) -> None:
         arrays = (scores.logits, scores.outlier)
         self._database.execute(
-            "INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                *(
-                    os.fsencode(name),
-                    stamp,
-                    scorer,
-                    scores.sample_rate,
-                    scores.length,
-                    scores.damage,
-                ),
+                *(os.fsencode(name), *self._scorer, stamp),
+                *(scores.sample_rate, scores.length, scores.damage),
                 *(array.shape[1] for array in arrays),
                 *(array.astype("<f4").tobytes() for array in arrays),
             ),
@@ -66,8 +71,9 @@ class ScoreStore:
         if time.monotonic() > self._committed_at + COMMIT_INTERVAL_S:
             self.commit()
 
-    def forget_scores(self) -> None:
-        self._database.execute("DELETE FROM scores")
+    def forget(self, names: Iterable[str]) -> None:
+        rows = ((os.fsencode(name),) for name in names)
+        self._database.executemany("DELETE FROM scores WHERE name = ?", rows)
         self.commit()
 
     def outputs(self) -> set[tuple[str, str]]:
@@ -87,33 +93,23 @@ class ScoreStore:
 
 
 @contextmanager
-def open_store(results: Path, source: Path) -> Iterator[ScoreStore]:
-    """Claim `results` for the input `source`, and keep other processes out meanwhile."""
-    path = results / STORE_NAME
-    own = os.fsencode(source.resolve())
+def open_store(results: Path, weights: str, windowing: str) -> Iterator[ScoreStore]:
+    """Keeps other processes out of `results` meanwhile."""
+    path = results / SCORES_NAME
     with (
         exclusive(results / ".lock", f"writing {results}"),
         closing(sqlite3.connect(path)) as database,
     ):
+        store = ScoreStore(database, weights, windowing)
         try:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} is from a newer birdnd. Upgrade, or set another results=."
+                )
+            database.executescript(f"{SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")
+            try:
+                yield store
+            finally:
+                store.commit()
         except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"{path} cannot be read ({error}). Delete it to score again."
-            ) from error
-        if version > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer birdnd. Upgrade, or set another results=.")
-        database.executescript(f"{SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")
-        owner = database.execute("SELECT path FROM input").fetchone()
-        if owner is None:
-            database.execute("INSERT INTO input VALUES (?)", (own,))
-        elif owner[0] != own:
-            raise InputError(
-                f"{results} holds the results for {os.fsdecode(owner[0])}, not for {source}. "
-                "Give this input a folder of its own with results=."
-            )
-        store = ScoreStore(database)
-        try:
-            yield store
-        finally:
-            store.commit()
+            raise database_error(path, error, path) from error

@@ -39,18 +39,26 @@ def starting_trunk(backbone: BackboneSettings) -> nn.Module:
         return bare_trunk(backbone.name)
     check_backbone(backbone.name)
     path = backbone.file or _download(backbone.name)
+    refusal = InputError(
+        f"{path} does not hold safetensors weights for {backbone.name}. {OTHER_WEIGHTS}"
+    )
     try:
-        return timm.create_model(
+        weights = load_file(path)
+        names = set(weights)
+        overlay = {"state_dict": weights}
+        trunk = timm.create_model(
             backbone.name,
             pretrained=True,
-            pretrained_cfg_overlay={"state_dict": load_file(path)},
+            pretrained_cfg_overlay=overlay,
             in_chans=1,
             num_classes=0,
         )
     except (SafetensorError, RuntimeError, KeyError) as error:
-        raise InputError(
-            f"{path} does not hold safetensors weights for {backbone.name}. {OTHER_WEIGHTS}"
-        ) from error
+        raise refusal from error
+    # timm leaves whatever a file lacks at random, without a word.
+    if backbone.file and not names.issuperset(dict(trunk.named_parameters())):
+        raise refusal
+    return trunk
 
 
 def _download(name: str) -> Path:

@@ -35,13 +35,13 @@ def gated_logits(logits: Floats, outlier: Floats, group_of: Integers, rule: Rule
     return -np.log(odds_absent + odds_outlier + odds_absent * odds_outlier)
 
 
-def vetoed_groups(outlier: Floats, cutoffs: Floats, rule: Rule) -> Flags:
+def vetoed_groups(outlier: Floats, cutoffs: Floats, group_of: Integers, rule: Rule) -> Flags:
     """Which groups' calls the gate removes in each window, [window, group]."""
     objects = outlier > cutoffs
     if rule == "routed":
         return objects
     if rule in ("all", "any"):
-        verdict = objects.sum(axis=1) >= (len(cutoffs) if rule == "all" else 1)
+        verdict = objects.sum(axis=1) >= (len(np.unique(group_of)) if rule == "all" else 1)
         return np.broadcast_to(verdict[:, None], objects.shape)
     return np.zeros_like(objects)
 
@@ -54,7 +54,7 @@ def ungated_calls(logits: Floats, decision: Decision) -> Flags:
 def decide(logits: Floats, outlier: Floats, group_of: Integers, decision: Decision) -> Flags:
     """The calls, [window, species]. A window without any is nocall."""
     above = ungated_calls(gated_logits(logits, outlier, group_of, decision.rule), decision)
-    vetoed = vetoed_groups(outlier, np.array(decision.cutoffs), decision.rule)
+    vetoed = vetoed_groups(outlier, np.array(decision.cutoffs), group_of, decision.rule)
     return above & ~vetoed[:, group_of]
 
 

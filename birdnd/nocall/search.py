@@ -111,7 +111,8 @@ class _Candidates:
         self.empty = Tally(present, present * 0, present * 0, evidence.weights)
 
     def passing(self, cutoffs: Floats) -> Flags:
-        return ~vetoed_groups(self.evidence.outlier, cutoffs, self.rule)[self.rows, self.groups]
+        vetoed = vetoed_groups(self.evidence.outlier, cutoffs, self.evidence.group_of, self.rule)
+        return ~vetoed[self.rows, self.groups]
 
     def tally(self, called: Flags) -> Tally:
         return self.empty.adding(self.rows[called], self.correct[called])

@@ -2,37 +2,30 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from birdnd.arrays import Flags, Floats
 from birdnd.audio.files import require_audio
 from birdnd.corpus.annotated import annotation_files, read_annotations
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import NOCALL_LABELS, label_windows
+from birdnd.formats.annotations import NOCALL_LABELS, UNKNOWN_LABEL, label_windows, past_the_end
 from birdnd.inference.choices import SpeciesFinder
+from birdnd.report.metrics import Comparison
 from birdnd.settings import Settings
 from birdnd.stages.field import scored_input
 from birdnd.stages.model import open_model
 from birdnd.terminal import warn, warn_of_files
 
 
-class Comparison(NamedTuple):
-    """truth, calls and scores: [window, species]."""
-
-    truth: Flags
-    calls: Flags
-    scores: Floats
-    species: tuple[str, ...]
-    every_file_whole: bool
-
-
 def against_annotations(
     settings: Settings, typed: Collection[str], source: Path, labels: Path
-) -> Comparison:
+) -> tuple[Comparison, bool]:
+    """Also returns whether every annotated recording was there, and whole."""
     recordings = require_audio(source, "input")
-    annotations = read_annotations(annotation_files(labels), recordings)
+    tables = annotation_files(labels, named=bool(settings.labels))
+    if not settings.labels and not source.is_dir():
+        tables = {path: reader for path, reader in tables.items() if path.parent == labels}
+    annotations = read_annotations(tables, recordings, settings.predict.channel)
     if not annotations.selections:
         raise InputError(
             f"{labels} has no annotations for the recordings in {source}. Name each table after "
@@ -51,7 +44,9 @@ def against_annotations(
     others = [
         label
         for label in used
-        if not columns[label] and label.casefold() not in {"", *NOCALL_LABELS}
+        if not columns[label]
+        and label.casefold() not in NOCALL_LABELS
+        and not UNKNOWN_LABEL.fullmatch(label)
     ]
     if others:
         warn(f"Labels that the model does not know count as nocall: {some_of(sorted(others))}.")
@@ -69,8 +64,9 @@ def against_annotations(
                 [array[found.usable] for array in (truth, verdicts.calls, verdicts.scores)]
             )
             skipped += (~found.usable).sum()
-            if verdicts.file.damage:
-                problems[name] = verdicts.file.damage
+            late = past_the_end(selections_of[verdicts.file.path], verdicts.file.duration_ms / 1000)
+            if problem := verdicts.file.damage or late:
+                problems[name] = problem
     warn_of_files("Recordings that could not be read whole", problems)
     truth, calls, scores = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     remedy = "If everything outside the selections is nocall, say so with data.complete=true."
@@ -78,4 +74,6 @@ def against_annotations(
         raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
     if skipped and not settings.data.complete:
         warn(f"{skipped} windows have no label and are left out. {remedy}")
-    return Comparison(truth, calls, scores, info.species, not problems and not missing)
+    return Comparison(
+        truth, calls, scores, info.species, decision.rule, int(skipped)
+    ), not problems and not missing

@@ -1,21 +1,22 @@
 """`evaluate`: score the model against labels."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from birdnd.arrays import Flags, Floats
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import Answers, read_answers, read_test_set
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
 from birdnd.formats.tables import write_table
 from birdnd.inference.rows import RowScores
-from birdnd.report.metrics import share, species_rankings, summarise
+from birdnd.report.metrics import Comparison, share, species_rankings, summarise
 from birdnd.settings import Settings
 from birdnd.stages.annotated import against_annotations
+from birdnd.stages.field import results_folder
 from birdnd.stages.submit import score_test_set
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_table, warn
@@ -36,13 +37,13 @@ def main(jobs: Sequence[Job]) -> bool:
     results = []
     for job in jobs:
         settings = job.settings()
-        folder = settings.out / "evaluations" / job.folder_name if job.swept else settings.out
         source, labels = _labelled_audio(settings)
+        folder = results_folder(settings, source) if source else settings.out
+        if job.swept:
+            folder = folder / "evaluations" / job.folder_name
         if source:
-            truth, calls, scores, species, all_read = against_annotations(
-                settings, job.overrides, source, labels
-            )
-            results.append(write_metrics(folder, species, truth, calls, scores))
+            comparison, all_read = against_annotations(settings, job.overrides, source, labels)
+            results.append(write_metrics(folder, comparison, settings.model, labels))
         else:
             answers, test = read_answers(labels), read_test_set(settings.data.root)
             if not test.files:
@@ -50,7 +51,7 @@ def main(jobs: Sequence[Job]) -> bool:
                     f"{test.folder} has no audio to evaluate on. Put the test set there."
                 )
             scored = score_test_set(settings, job.overrides, test)
-            results.append(evaluate(scored, answers, folder))
+            results.append(evaluate(scored, answers, settings, folder))
             all_read = not scored.problems
         whole &= all_read
     show_metrics(jobs, results)
@@ -77,10 +78,16 @@ def answers_path(settings: Settings) -> Path:
     return settings.labels or settings.data.root / "solution.csv"
 
 
-def evaluate(scored: RowScores, answers: Answers, folder: Path) -> Metrics:
+def evaluate(scored: RowScores, answers: Answers, settings: Settings, folder: Path) -> Metrics:
     answered, present = answers.of(scored.rows, scored.species)
     if len(answered) < len(scored.rows):
         warn(f"{len(scored.rows) - len(answered)} rows have no answer in {answers.path}.")
+    heard = [scored.rows[position] not in scored.unheard for position in answered]
+    if not any(heard):
+        raise InputError(f"No row of {answers.path} has readable audio. Replace the recordings.")
+    if not all(heard):
+        warn(f"{heard.count(False)} rows have no audio, and are left out of the metrics.")
+    answered, present = list(compress(answered, heard)), list(compress(present, heard))
     # As on Kaggle, a species that the model does not know is a miss.
     unknown = sorted({name for names in present for name in names} - set(scored.species))
     if unknown:
@@ -107,13 +114,15 @@ def evaluate(scored: RowScores, answers: Answers, folder: Path) -> Metrics:
         asked = np.isin(species, [row.species for row in rows])
         truth, calls, scores = merged[:, asked], calls[first][:, asked], scores[first][:, asked]
         species = [name for name, kept in zip(species, asked, strict=True) if kept]
-    return write_metrics(folder, species, truth, calls, scores)
+    comparison = Comparison(
+        truth, calls, scores, species, scored.rule, len(scored.rows) - len(answered)
+    )
+    return write_metrics(folder, comparison, settings.model, answers.path)
 
 
-def write_metrics(
-    folder: Path, species: Sequence[str], truth: Flags, calls: Flags, scores: Floats
-) -> Metrics:
-    metrics = {"rows": len(truth), **summarise(truth, calls, scores)}
+def write_metrics(folder: Path, comparison: Comparison, model: Path, labels: Path) -> Metrics:
+    truth, calls, scores, species, rule, left_out = comparison
+    metrics = {"rows": len(truth), "rows_left_out": left_out, **summarise(truth, calls, scores)}
     auc, average_precision = species_rankings(truth, scores)
     by_species = {
         "species": species,
@@ -125,7 +134,8 @@ def write_metrics(
         "average_precision": average_precision,
     }
     write_table(folder / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
-    write_json(folder / "metrics.json", metrics)
+    origin = {"model": str(model.absolute()), "gate": rule, "labels": str(labels.absolute())}
+    write_json(folder / "metrics.json", {**metrics, **origin})
     say(f"Wrote {folder / 'metrics.json'} and metrics_by_species.csv")
     return metrics
 

@@ -10,6 +10,7 @@ import numpy as np
 from birdnd.audio.decode import STOPPED_EARLY
 from birdnd.errors import InputError
 from birdnd.inference.detections import Verdicts
+from birdnd.inference.outputs import OWN_SUFFIXES, own_output
 from birdnd.inference.publish import keep_aside
 from birdnd.inference.scores import FileScores
 from birdnd.inference.store import ScoreStore, open_store
@@ -31,10 +32,9 @@ class ScoredInput:
 
     def verdicts(self) -> Iterator[tuple[str, Verdicts]]:
         for name, path in self.paths.items():
-            yield (
-                name,
-                Verdicts(self.store.get(name, path), self.info, self.decision, self.hop_frames),
-            )
+            file = self.store.get(name, path)
+            assert file
+            yield name, Verdicts(file, self.info, self.decision, self.hop_frames)
 
 
 def results_folder(settings: Settings, source: Path) -> Path:
@@ -49,25 +49,25 @@ def scored_input(
     base = source if source.is_dir() else source.parent
     paths = {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
     hop_frames = _hop_frames(settings.predict.overlap_s, info.mel)
-    scorer = digest(
-        [info.weights_digest, info.mel.model_dump(), hop_frames, settings.predict.channel]
-    )
+    windowing = digest([info.mel.model_dump(), hop_frames, settings.predict.channel])
     results = results_folder(settings, source)
-    with open_store(results, source) as store:
-        stored = store.states()
-        stamps = {name: file_stamp(path) for name, path in paths.items()}
-        if stored and not any(
-            file_stamp(base / name) == stamp for name, (stamp, _) in stored.items()
-        ):
-            # Another card in the same reader, most likely.
-            outputs = {name for name, _ in store.outputs()}
-            keep_aside(results, outputs, f"Every recording in {source} is new. The former results")
-            store.forget_scores()
+    with open_store(results, info.weights_digest, windowing) as store:
+        stored = store.stamps()
+        stamps = {name: file_stamp(base / name) for name in paths.keys() | stored.keys()}
+        gone = {name for name, stamp in stored.items() if stamps[name] != stamp}
+        _claim(store, results, source.resolve(), mostly_known=2 * len(gone) < len(stored))
+        if gone:
+            # Perhaps another card is in the reader, and these results cannot be made again.
+            outputs = {name for name, _ in store.outputs() if "/" not in name}
+            outputs |= {own_output(name, kind) for name in gone for kind in OWN_SUFFIXES}
+            keep_aside(
+                results, outputs, f"Recordings gone or changed: {len(gone)}. The former results"
+            )
+            store.forget(gone)
         wanted = {
             path: name
             for name, path in paths.items()
-            if stored.get(name) != (stamps[name], scorer)
-            or _is_lacking(store.get(name, path), info, decision)
+            if _is_lacking(store.get(name, path), info, decision)
         }
         say(f"Scoring {len(wanted)} of {len(paths)} recordings")
         if wanted:
@@ -80,10 +80,21 @@ def scored_input(
             with progress_bar("Predicting", len(wanted)) as advance:
                 for file in score_files(engine, list(wanted), hop_frames, settings.predict.channel):
                     name = wanted[file.path]
-                    store.put(name, stamps[name], scorer, file)
+                    store.put(name, stamps[name], file)
                     advance()
             store.commit()
         yield ScoredInput(results, store, paths, info, decision, hop_frames)
+
+
+def _claim(store: ScoreStore, results: Path, source: Path, mostly_known: bool) -> None:
+    owner = store.input()
+    was_moved = owner is not None and mostly_known and not owner.exists()
+    if owner not in (None, source) and not was_moved:
+        raise InputError(
+            f"{results} holds the results for {owner}, not for {source}. "
+            "Give this input a folder of its own with results=."
+        )
+    store.set_input(source)
 
 
 def _hop_frames(overlap_s: float, mel: MelSettings) -> int:
@@ -93,9 +104,9 @@ def _hop_frames(overlap_s: float, mel: MelSettings) -> int:
     return hop_frames
 
 
-def _is_lacking(file: FileScores, info: ModelInfo, decision: Decision) -> bool:
-    """Whether a failure may have passed, or a new threshold needs a detector that was skipped."""
-    if not file.length or file.damage.startswith(STOPPED_EARLY):
+def _is_lacking(file: FileScores | None, info: ModelInfo, decision: Decision) -> bool:
+    """Also if a failure may have passed, or a new threshold needs a detector that was skipped."""
+    if not file or not file.length or file.damage.startswith(STOPPED_EARLY):
         return True
     present = [name in info.parts for name in GROUP_NAMES[: len(decision.cutoffs)]]
     skipped = np.isnan(file.outlier) & present

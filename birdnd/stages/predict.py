@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from birdnd.audio.files import require_audio
 from birdnd.config import Job
 from birdnd.errors import InputError
 from birdnd.inference.outputs import Summary, write_outputs
 from birdnd.inference.publish import publishing
+from birdnd.nocall.decision import probability
 from birdnd.stages.field import results_folder, scored_input
 from birdnd.stages.model import open_model
+from birdnd.storage import write_json
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
 MOST_SPECIES_SHOWN = 15
@@ -34,6 +38,20 @@ def main(jobs: Sequence[Job]) -> bool:
             publishing(scored.results, scored.store) as staging,
         ):
             summary = write_outputs(staging, scored.verdicts(), info, settings.predict)
+            origin = {
+                "model": str(settings.model.absolute()),
+                "weights_digest": info.weights_digest,
+                "gate": decision.rule,
+                "thresholds": dict(
+                    zip(
+                        info.species,
+                        probability(np.array(decision.thresholds)).tolist(),
+                        strict=True,
+                    )
+                ),
+                "predict": settings.predict.model_dump(mode="json"),
+            }
+            write_json(staging / "settings.json", origin)
         _show(summary)
         total = summary.detections.total()
         say(f"Wrote {scored.results}: {total} detections in {summary.hours:.2f} hours")

@@ -1,6 +1,6 @@
 """`prepare`: check the corpus, fill the mel cache, and record the split and groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,16 +52,19 @@ def require_one_split(jobs: Sequence[Job]) -> None:
             )
 
 
-def prepare_each(each: Sequence[Settings]) -> list[Prepared]:
+def prepare_each(each: Sequence[Settings], before_decoding: Callable[[], None]) -> list[Prepared]:
     """The corpus of each job of a sweep, loaded once where jobs share it."""
     keys = [(job.data, job.split, job.mel, job.cache) for job in each]
-    loaded = {key: prepare(job) for key, job in dict(zip(keys, each, strict=True)).items()}
+    loaded = {
+        key: prepare(job, before_decoding)
+        for key, job in dict(zip(keys, each, strict=True)).items()
+    }
     for key, job in zip(keys, each, strict=True):
         check_fits(job, loaded[key].listing)
     return [loaded[key] for key in keys]
 
 
-def prepare(settings: Settings) -> Prepared:
+def prepare(settings: Settings, before_decoding: Callable[[], None] = lambda: None) -> Prepared:
     """Load the corpus and say what is wrong with it, before any training."""
     sources = list_sources(settings)
     listing = sources.listing
@@ -73,6 +76,7 @@ def prepare(settings: Settings) -> Prepared:
         )
     )
     check_fits(settings, name)
+    before_decoding()
     settings.out.mkdir(parents=True, exist_ok=True)
     for note in listing.notes:
         warn(note)
@@ -130,6 +134,9 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
         f"{(dataset.primary == NOISE_CLIP).sum()} noise clips"
     )
     table = species_table(dataset)
+    folded = table.species.str.casefold().str.replace(r"[\W_]", "", regex=True)
+    if alike := list(table.species[folded.duplicated(keep=False)]):
+        warn(f"These labels differ only in spelling, and are learned apart: {some_of(alike)}.")
     if unchecked := list(table.species[table.validation == 0]):
         unit = (
             "recordings" if settings.split.by == "recording" else f"values of {settings.split.by}"

@@ -4,16 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from birdnd.config import Job, Role
-from birdnd.experiment.runs import set_current_classifier
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
 from birdnd.nocall.search import Tuned
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import Metrics, answers_path, evaluate, show_metrics
-from birdnd.stages.prepare import Prepared, prepare_each, record
+from birdnd.stages.prepare import Prepared, prepare_each
 from birdnd.stages.submit import submit
-from birdnd.stages.train_detector import filled_groups, parent_of
-from birdnd.stages.training import check_trainable, train
+from birdnd.stages.train_detector import filled_groups
+from birdnd.stages.training import (
+    check_shared_backbone,
+    check_trainable,
+    make_current,
+    train,
+    train_recorded,
+    try_backbones,
+)
 from birdnd.stages.tune import check_model_path, show_sweep, tune
+from birdnd.storage import exclusive
 from birdnd.terminal import say
 
 
@@ -27,7 +34,9 @@ class _Task:
 
 def main(jobs: Sequence[Job]) -> bool:
     tasks = [_checked(job) for job in jobs]
-    corpora = prepare_each([task.classifier for task in tasks])
+    classifiers = [task.classifier for task in tasks]
+    own = [task.detector for task in tasks if task.detector.detector.trunk == "own"]
+    corpora = prepare_each(classifiers, before_decoding=lambda: try_backbones(classifiers + own))
     outcomes = []
     for job, task, prepared in zip(jobs, tasks, corpora, strict=True):
         if job.swept:
@@ -47,9 +56,13 @@ def _checked(job: Job) -> _Task:
     check_trainable(classifier)
     check_trainable(detector)
     check_model_path(classifier)
+    if "detector.backbone" in job.overrides or "detector.backbone.name" in job.overrides:
+        check_shared_backbone(detector, classifier.backbone.name)
     root, path = classifier.data.root, answers_path(classifier)
-    test = read_test_set(root) if has_test_set(root) else None
+    test = read_test_set(root) if classifier.labels or has_test_set(root) else None
     answers = read_answers(path) if classifier.labels or (test and path.is_file()) else None
+    if test and test.rows and answers and not answers.is_pairs:
+        answers.of(test.rows, ())
     return _Task(classifier, detector, test, answers)
 
 
@@ -67,11 +80,17 @@ def _settings(job: Job, role: Role) -> Settings:
 
 def _run(task: _Task, prepared: Prepared) -> tuple[Tuned, Metrics | None, bool]:
     settings, dataset = task.classifier, prepared.dataset
-    record(settings, prepared)
-    set_current_classifier(settings.out, train(settings, dataset))
+    classifier = train_recorded(settings, prepared)
+    make_current(settings, prepared, classifier)
+    parent = classifier if task.detector.detector.trunk == "shared" else None
     for group in filled_groups(dataset):
-        train(task.detector, dataset, group, parent_of(task.detector))
-    tuned = tune(settings)
-    scored = submit(settings, ["model"], task.test) if task.test else None
-    metrics = evaluate(scored, task.answers, settings.out) if scored and task.answers else None
+        train(task.detector, dataset, group, parent)
+    scored = metrics = None
+    # Another `run` must not replace the model between the tuning and its use.
+    with exclusive(settings.out / "locks" / "model", f"using {settings.model}"):
+        tuned = tune(settings, classifier)
+        if task.test:
+            scored = submit(settings, ["model"], task.test)
+        if scored and task.answers:
+            metrics = evaluate(scored, task.answers, settings, settings.out)
     return tuned, metrics, prepared.every_file_whole and not (scored and scored.problems)

@@ -7,8 +7,14 @@ from birdnd.corpus.dataset import Dataset
 from birdnd.errors import InputError
 from birdnd.experiment.runs import Run, current_classifier, find_current_classifier
 from birdnd.settings import GROUP_NAMES, Settings
-from birdnd.stages.prepare import prepare_each, record, require_one_split
-from birdnd.stages.training import check_trainable, show_runs, train
+from birdnd.stages.prepare import prepare_each, require_one_split
+from birdnd.stages.training import (
+    check_shared_backbone,
+    check_trainable,
+    show_runs,
+    train_recorded,
+    try_backbones,
+)
 
 
 def main(jobs: Sequence[Job]) -> bool:
@@ -17,21 +23,25 @@ def main(jobs: Sequence[Job]) -> bool:
     for settings in each:
         _check_group(settings)
         check_trainable(settings)
-    parents = [parent_of(settings) for settings in each]
-    corpora = prepare_each(each)
-    for settings, parent, prepared in zip(each, parents, corpora, strict=True):
-        _check_fits(settings, parent, prepared.dataset)
-    runs = []
-    for settings, parent, prepared in zip(each, parents, corpora, strict=True):
-        if find_current_classifier(settings.out) is None:
-            record(settings, prepared)
-        runs.append(train(settings, prepared.dataset, settings.group, parent))
+    parents = [_parent(job, settings) for job, settings in zip(jobs, each, strict=True)]
+    own = [settings for settings in each if settings.detector.trunk == "own"]
+    corpora = prepare_each(each, before_decoding=lambda: try_backbones(own))
+    for settings, prepared in zip(each, corpora, strict=True):
+        _check_fits(settings, prepared.dataset)
+    runs = list(map(train_recorded, each, corpora, (settings.group for settings in each), parents))
     show_runs(jobs, runs, "accuracy")
     return all(prepared.every_file_whole for prepared in corpora)
 
 
-def parent_of(settings: Settings) -> Run | None:
-    return current_classifier(settings.out) if settings.detector.trunk == "shared" else None
+def _parent(job: Job, settings: Settings) -> Run | None:
+    if settings.detector.trunk == "own":
+        return None
+    classifier = current_classifier(settings.out)
+    if {"backbone", "backbone.name"} & {key.removeprefix("detector.") for key in job.overrides}:
+        check_shared_backbone(settings, classifier.config.backbone.name)
+    # Raises if the weights that the detector builds on are gone.
+    classifier.checkpoint()
+    return classifier
 
 
 def filled_groups(dataset: Dataset) -> list[str]:
@@ -45,14 +55,15 @@ def _check_group(settings: Settings) -> None:
         raise InputError(f"{problem}: use group={names[0]}, or -m group={','.join(names)} for all.")
 
 
-def _check_fits(settings: Settings, parent: Run | None, dataset: Dataset) -> None:
+def _check_fits(settings: Settings, dataset: Dataset) -> None:
     if settings.group not in filled_groups(dataset):
         raise InputError(
             f"Group {settings.group} has no species, since the corpus has only "
             f"{len(dataset.species)}. Choose from {', '.join(filled_groups(dataset))}."
         )
-    if parent and parent.config.dataset != dataset.name:
+    classifier = find_current_classifier(settings.out)
+    if classifier and classifier.config.dataset != dataset.name:
         raise InputError(
-            f"The recordings, labels or mel settings differ from those that {parent.name} was "
-            "trained on. Run `birdnd train classifier` with them first."
+            f"The recordings, labels, data.noise, data.nocall or mel settings differ from those "
+            f"of {classifier.name}. Run `birdnd train classifier` with the new ones first."
         )

@@ -6,9 +6,11 @@ from birdnd.config import Job
 from birdnd.corpus.dataset import Dataset
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
-from birdnd.experiment.runs import Run, RunConfig
-from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone
+from birdnd.experiment.runs import Run, RunConfig, find_current_classifier, set_current_classifier
+from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone, starting_trunk
+from birdnd.models.networks import Encoder
 from birdnd.settings import Recipe, Settings
+from birdnd.stages.prepare import Prepared, record
 from birdnd.terminal import show_table
 from birdnd.training.runner import complete_run
 
@@ -19,6 +21,35 @@ def check_trainable(settings: Settings) -> None:
     check_backbone(settings.backbone.name)
     if settings.backbone.file and not settings.backbone.file.is_file():
         raise InputError(f"{settings.backbone.file} does not exist. {OTHER_WEIGHTS}")
+
+
+def check_shared_backbone(detector: Settings, classifier_backbone: str) -> None:
+    if detector.detector.trunk == "shared" and detector.backbone.name != classifier_backbone:
+        raise InputError(
+            f"A detector on the classifier's trunk uses {classifier_backbone}. "
+            f"Add detector.trunk=own to give it {detector.backbone.name}."
+        )
+
+
+def try_backbones(each: Sequence[Settings]) -> None:
+    """Fetch each backbone and pass it a training window, which is smaller than a whole one."""
+    shapes = {(job.backbone, job.mel.bands, job.train.crop_frames(job.mel)) for job in each}
+    for backbone, bands, frames in shapes:
+        Encoder(starting_trunk(backbone), bands, frames)
+
+
+def train_recorded(
+    settings: Settings, prepared: Prepared, group: str | None = None, parent: Run | None = None
+) -> Run:
+    """Train, recording the corpus first unless that could strand a classifier that works."""
+    if find_current_classifier(settings.out) is None:
+        record(settings, prepared)
+    return train(settings, prepared.dataset, group, parent)
+
+
+def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> None:
+    record(settings, prepared)
+    set_current_classifier(settings.out, classifier)
 
 
 def train(

@@ -1,6 +1,7 @@
 """`tune`: search thresholds on the stored validation logits, and write the model file."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -27,7 +28,8 @@ NOCALL_TITLES = {Kind.STRANGER: "other birds", Kind.NOISE: "noise", Kind.NOCALL:
 
 
 def main(jobs: Sequence[Job]) -> bool:
-    results = [tune(job.settings()) for job in jobs]
+    each = [job.settings() for job in jobs]
+    results = [tune(settings, current_classifier(settings.out)) for settings in each]
     if len(jobs) > 1:
         show_sweep(jobs, results)
         say("Where jobs share a model file, it holds the last of them.")
@@ -42,29 +44,67 @@ def show_sweep(jobs: Sequence[Job], results: Sequence[Tuned]) -> None:
     show_table("Sweep, scored on validation", ("job", "gate", "row F1", "cross-checked"), rows)
 
 
-def chosen_runs(settings: Settings) -> dict[str, Run]:
-    classifier = current_classifier(settings.out)
-    return {CLASSIFIER: classifier, **best_detectors(settings.out, classifier)}
+def chosen_runs(out: Path, classifier: Run) -> dict[str, Run]:
+    return {CLASSIFIER: classifier, **best_detectors(out, classifier)}
 
 
 def check_model_path(settings: Settings) -> None:
     if settings.model.suffix != ".safetensors":
-        raise InputError(f"{settings.model} would be overwritten. End model= with .safetensors.")
+        raise InputError(
+            f"{settings.model} is not named like a model. End model= with .safetensors."
+        )
 
 
-def tune(settings: Settings) -> Tuned:
+def tune(settings: Settings, classifier: Run) -> Tuned:
+    """Search the thresholds, and write the model file."""
     check_model_path(settings)
-    runs = chosen_runs(settings)
+    runs = chosen_runs(settings.out, classifier)
+    tuned, rule = search_rules(settings, runs)
+    weights = {
+        f"{part}.{name}": array
+        for part, run in runs.items()
+        for name, array in read_weights(run.checkpoint(), NETWORK).items()
+    }
+    info = ModelInfo(
+        species=classifier.result.species,
+        names=recorded_names(settings.out),
+        group_of=classifier.result.group_of,
+        mel=classifier.config.mel,
+        parts={
+            part: Part(
+                run=run.name, backbone=None if run.config.parent else run.config.backbone.name
+            )
+            for part, run in runs.items()
+        },
+        weights_digest=digest_weights(weights),
+        decisions={each.decision.rule: each.decision for each in tuned},
+        best_rule=best_rule(tuned),
+        gate=settings.gate,
+        tune=settings.tune,
+    )
+    write_model(settings.model, info, weights)
+    say(f"Wrote {settings.model}, with gate.rule={rule}")
+    return next(each for each in tuned if each.decision.rule == rule)
+
+
+def lacking_detectors(rule: str) -> InputError:
+    return InputError(
+        f"gate.rule={rule} needs detectors that the model lacks. "
+        "Run `birdnd train detector -m group=A,B,C` first, or use gate.rule=auto."
+    )
+
+
+def search_rules(settings: Settings, runs: Mapping[str, Run]) -> tuple[list[Tuned], Rule]:
+    """Every rule that the runs allow, tuned, and the one that `gate.rule` means."""
     result = runs[CLASSIFIER].result
     say(f"Tuning {', '.join(run.name for run in runs.values())}")
     if lacking := sorted({GROUP_NAMES[group] for group in result.group_of} - set(runs)):
         say(f"No detector fits this classifier for group {', '.join(lacking)}")
     rules: Sequence[Rule] = get_args(Rule) if len(runs) > 1 else ["none"]
+    # `all` waits for every group's detector to object.
+    rules = [rule for rule in rules if rule != "all" or not lacking]
     if settings.gate.rule not in ("auto", *rules):
-        raise InputError(
-            f"gate.rule={settings.gate.rule} needs detectors. "
-            "Run `birdnd train detector -m group=A,B,C` first, or use gate.rule=none."
-        )
+        raise lacking_detectors(settings.gate.rule)
 
     evidence = _evidence(runs, settings.tune.nocall_share)
     tuned = tune_rules(evidence, rules, settings.tune.objective)
@@ -78,32 +118,7 @@ def tune(settings: Settings) -> Tuned:
         _show(tuned, rule, evidence, settings.tune.nocall_share, runs[CLASSIFIER].config.mel)
         if not evidence.calls(chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
-
-    weights = {
-        f"{part}.{name}": array
-        for part, run in runs.items()
-        for name, array in read_weights(run.folder.checkpoint, NETWORK).items()
-    }
-    info = ModelInfo(
-        weights_digest=digest_weights(weights),
-        names=recorded_names(settings.out),
-        species=result.species,
-        group_of=result.group_of,
-        mel=runs[CLASSIFIER].config.mel,
-        parts={
-            part: Part(
-                run=run.name, backbone=None if run.config.parent else run.config.backbone.name
-            )
-            for part, run in runs.items()
-        },
-        decisions={each.decision.rule: each.decision for each in tuned},
-        best_rule=best_rule(tuned),
-        gate=settings.gate,
-        tune=settings.tune,
-    )
-    write_model(settings.model, info, weights)
-    say(f"Wrote {settings.model}, with gate.rule={rule}")
-    return chosen
+    return tuned, rule
 
 
 def _evidence(runs: Mapping[str, Run], nocall_share: float) -> Evidence:

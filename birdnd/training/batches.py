@@ -13,7 +13,7 @@ from birdnd.arrays import Flags, Integers
 from birdnd.audio.mel import POWER_FLOOR
 from birdnd.corpus.dataset import NEGATIVE_CLIP, NOCALL_CLIP, NOISE_CLIP
 from birdnd.devices import upload
-from birdnd.settings import LEAST_FRAMES, Recipe
+from birdnd.settings import Recipe
 from birdnd.training import augment
 from birdnd.training.frames import FrameStore
 from birdnd.training.sampling import Pool, StartSampler
@@ -35,7 +35,7 @@ class Scenes:
     def __init__(self, store: FrameStore, recipe: Recipe) -> None:
         self.store, self.dataset, self.device = store, store.dataset, store.device
         self.augment, self.train = recipe.augment, recipe.train
-        self.frames = max(round(self.train.crop * self.dataset.mel.window_frames), LEAST_FRAMES)
+        self.frames = self.train.crop_frames(self.dataset.mel)
         self.starts = StartSampler(self.dataset, self.frames)
         primary = self.dataset.primary
         self.birds = self.pool(primary >= 0)

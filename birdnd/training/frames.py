@@ -22,8 +22,11 @@ class FrameStore:
         self._first_frame = dataset.first_frame
         self._resident: Tensor | None = None
         size = int(dataset.frame_count.sum()) * dataset.frames[0].nbytes
-        if device.type == "cuda" and size < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-            self.make_resident()
+        if device.type == "cuda":
+            # An earlier run's frames would otherwise still count as used.
+            torch.cuda.empty_cache()
+            if size < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+                self.make_resident()
 
     def make_resident(self) -> None:
         """Copy this dataset's frames to the device. The cache may hold other corpora too."""

@@ -14,7 +14,7 @@ from birdnd.devices import keep_freed_memory
 from birdnd.errors import InputError
 from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
-from birdnd.settings import Recipe
+from birdnd.settings import CrossEntropySettings, Recipe
 from birdnd.terminal import progress_bar
 from birdnd.training.batches import BatchSource
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
@@ -27,9 +27,12 @@ CHECK_EVERY_STEPS = 25
 
 @dataclass(frozen=True)
 class Plan:
+    """The first `ce_steps` use CE: among many species, a bounded loss alone settles on absent."""
+
     title: str
     recipe: Recipe
     steps: int
+    ce_steps: int
     seed: int
     checkpoint: Path
     metrics: Path
@@ -57,7 +60,8 @@ def fit(network: Network, batches: BatchSource, plan: Plan) -> None:
             rng = np.random.default_rng([plan.seed, step])
             torch.manual_seed(int(rng.integers(2**63)))
             inputs, targets = batches(rng)
-            loss = binary_loss(network(inputs), targets, plan.recipe.loss).mean()
+            kind = CrossEntropySettings(name="ce") if step < plan.ce_steps else plan.recipe.loss
+            loss = binary_loss(network(inputs), targets, kind).mean()
             optimiser.param_groups[0]["lr"] = float(rates[step])
             optimiser.zero_grad()
             loss.backward()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from birdnd.corpus.dataset import Dataset
-from birdnd.devices import has_fast_bf16
+from birdnd.devices import has_fast_bf16, is_out_of_memory, predicts_in_bf16
+from birdnd.errors import InputError
 from birdnd.experiment.runs import Run, RunConfig, RunFolder, RunResult, run_folder
 from birdnd.formats.tables import write_table
 from birdnd.models import networks
@@ -57,7 +58,12 @@ def complete_run(out: Path, config: RunConfig, dataset: Dataset, device: torch.d
         else:
             for left_by_a_kill in folder.path.glob(f".*{PARTIAL_SUFFIX}"):
                 left_by_a_kill.unlink()
-            _train(out, folder, config, steps, FrameStore(dataset, device))
+            try:
+                _train(out, folder, config, steps, FrameStore(dataset, device))
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise InputError(f"{device} ran out of memory. Lower train.batch_size.") from error
     return Run.read(folder)
 
 
@@ -90,11 +96,12 @@ def _train(out: Path, folder: RunFolder, config: RunConfig, steps: int, store: F
     say(f"{resuming} {folder.path}: {steps} steps on {device} in {'bf16' if bf16 else 'fp32'}")
     write_json(folder.config, config.model_dump(mode="json"))
     title = f"Detector {config.group}" if config.group else "Classifier"
-    plan = Plan(title, config, steps, seed, folder.checkpoint, folder.metrics)
+    ce_steps = 0 if config.group else round(config.train.ce_share * steps)
+    plan = Plan(title, config, steps, ce_steps, seed, folder.checkpoint, folder.metrics)
     fit(network.place(device, bf16), batches, plan)
 
     # Thresholds must be tuned in the precision that prediction uses.
-    encoder.bf16 = device.type == "cuda" and has_fast_bf16(device)
+    encoder.bf16 = predicts_in_bf16(device)
 
     def logits(power: Tensor) -> Tensor:
         return network.head(encoder(power))

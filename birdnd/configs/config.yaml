@@ -49,7 +49,7 @@ train:
   steps: null
   batch_size: 24
   crop: 0.5
-  lr: 1.5e-3
+  lr: 6.0e-4
   weight_decay: 0.01
   ce_share: 0.3
   balance: 0.5

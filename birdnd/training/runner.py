@@ -30,7 +30,7 @@ from birdnd.training.loop import Plan, fit, require_finite
 from birdnd.training.validation import describe_rows, plan_rows, validate
 
 # Windows that a classifier sees, per square root of the corpus's size in windows.
-WINDOWS_PER_ROOT = 2600
+WINDOWS_PER_ROOT = 2400
 # Further windows of one recording add little that is new.
 WINDOWS_THAT_COUNT = 3
 SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.1, 0.33

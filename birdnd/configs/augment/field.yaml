@@ -1,11 +1,11 @@
-mix: 0.5
+mix: 0.75
 gain_db: 10
 background: 0.5
 coloured_noise: 0.5
 snr_db: [0, 20]
 distance_db: 12
 low_pass: 0.2
-shift_bands: 2
-stretch: 0.0
-mask_bands: 0.1
-mask_frames: 0.12
+shift_bands: 3
+stretch: 0.1
+mask_bands: 0.19
+mask_frames: 0.45

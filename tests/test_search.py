@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -53,6 +54,12 @@ def test_auto_keeps_a_gate_that_helps():
     assert tuned[RULES.index("routed")].checked_f1 > tuned[0].checked_f1 + 0.05
 
 
+def test_auto_drops_a_soft_gate_that_ranks_worse():
+    plain, soft = tune_rules(evidence_of(0, detector_skill=4), ["none", "soft"], "row_f1")
+    assert best_rule([plain, soft]) == "soft"
+    assert best_rule([plain, replace(soft, auc=plain.auc - 0.01)]) == "none"
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_auto_drops_a_gate_that_knows_nothing(seed):
     assert best_rule(tune_rules(evidence_of(seed, detector_skill=0), RULES, "row_f1")) == "none"
@@ -83,11 +90,11 @@ def test_a_species_leaves_the_common_threshold_only_with_enough_recordings():
     assert abs(departure(60)) < 0.5 < 1 < departure(6000)
 
 
-def test_a_stranger_counts_by_its_harder_twin_and_not_for_its_own_species():
-    kind = np.array([Kind.BIRD, Kind.STRANGER, Kind.STRANGER, Kind.NOISE])
-    logits = np.array([[9.0, 0], [9, 1], [8, 2], [0, 0]])
-    source = np.array([[True, False]] * 3 + [[False, False]])
-    validation = Validation(logits, source, kind, np.arange(4), np.zeros(4, int))
-    evidence = validation.evidence(np.zeros((4, 1)), np.zeros(2, int), nocall_share=0.6)
+def test_a_stranger_counts_by_its_hardest_disguise_and_not_for_its_own_species():
+    kind = np.array([Kind.BIRD, *[Kind.STRANGER] * 4, Kind.NOISE])
+    logits = np.array([[9.0, 0], [9, 1], [8, 2], [9, 0], [9, -1], [0, 0]])
+    source = np.array([[True, False]] * 5 + [[False, False]])
+    validation = Validation(logits, source, kind, np.arange(6), np.zeros(6, int))
+    evidence = validation.evidence(np.zeros((6, 1)), np.zeros(2, int), nocall_share=0.6)
     assert evidence.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
     assert evidence.weights == pytest.approx([0.4, 0.4, 0.2])

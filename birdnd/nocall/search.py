@@ -35,19 +35,23 @@ class Tuned:
     decision: Decision
     f1: float
     checked_f1: float
+    auc: float | None
 
 
 def tune_rules(evidence: Evidence, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
     in_first = np.unique(evidence.recording, return_inverse=True)[1] % 2 == 0
     first, second = evidence.subset(in_first), evidence.subset(~in_first)
     tuned = []
+    plain_auc = evidence.auc("none")
     for rule in rules:
         decision = search(evidence, rule, objective)
         f1 = checked = evidence.weighted_f1(decision)
         if first.weights.any() and second.weights.any():
             checked = first.weighted_f1(search(second, rule, objective))
             checked += second.weighted_f1(search(first, rule, objective))
-        tuned.append(Tuned(decision, f1, checked))
+        tuned.append(
+            Tuned(decision, f1, checked, evidence.auc(rule) if rule == "soft" else plain_auc)
+        )
     return tuned
 
 
@@ -58,6 +62,8 @@ def best_rule(tuned: Sequence[Tuned]) -> Rule:
         each
         for each in tuned
         if min(each.f1 - plain.f1, each.checked_f1 - plain.checked_f1) >= LEAST_GAIN
+        # A soft gate also changes every score, so it must not rank them worse.
+        and (each.auc or 0) >= (plain.auc or 0)
     ]
     return max(helpful, key=lambda each: each.checked_f1, default=plain).decision.rule
 

@@ -8,21 +8,24 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.nocall.decision import IMPOSSIBLE, Decision, decide
-from birdnd.report.metrics import row_f1
+from birdnd.nocall.decision import IMPOSSIBLE, Decision, decide, gated_logits
+from birdnd.report.metrics import defined_mean, row_f1, species_rankings
+from birdnd.settings import Rule
 from birdnd.storage import write_bytes
 
 
 class Kind(IntEnum):
     BIRD = 0
     # A held-out bird moved in pitch, which stands in for a species outside the corpus.
-    # These come in pairs, one moved up and one down.
+    # These come in sets, one row for each of DISGUISES.
     STRANGER = 1
     NOISE = 2
     # From a recording known to hold no target species.
     NOCALL = 3
 
 
+# The shift as a share of the bands (four and seven semitones or so), and whether time runs back.
+DISGUISES = ((0.094, False), (-0.094, True), (0.156, True), (-0.156, False))
 # Real nocall is mostly other birds. Recorded nocall, where there is some, counts for half.
 NOCALL_MIX = {Kind.STRANGER: 2, Kind.NOISE: 1, Kind.NOCALL: 3}
 
@@ -52,14 +55,13 @@ class Validation:
         """The classifier's rows as threshold search takes them, with the detectors' logits.
 
         A stranger's own species is struck out, since naming it would be no mistake. What is left
-        draws about half the false calls of a bird never heard, so the harder of a pair counts.
+        draws fewer false calls than a species held out of training; the hardest of a set, as many.
         """
         is_stranger = self.kind == Kind.STRANGER
         logits = np.where(self.source & is_stranger[:, None], IMPOSSIBLE, self.logits)
-        pairs = np.flatnonzero(is_stranger).reshape(-1, 2)
-        easier = logits.max(axis=1)[pairs].argmin(axis=1)
-        kept = np.ones(len(logits), bool)
-        kept[pairs[np.arange(len(pairs)), easier]] = False
+        sets = np.flatnonzero(is_stranger).reshape(-1, len(DISGUISES))
+        kept = ~is_stranger
+        kept[sets[np.arange(len(sets)), logits.max(axis=1)[sets].argmax(axis=1)]] = True
 
         counts = np.bincount(self.kind[kept], minlength=len(Kind))
         shares = np.array([NOCALL_MIX.get(kind, 0) for kind in Kind]) * (counts > 0)
@@ -88,6 +90,10 @@ class Evidence:
 
     def calls(self, decision: Decision) -> Flags:
         return decide(self.logits, self.outlier, self.group_of, decision)
+
+    def auc(self, rule: Rule) -> float | None:
+        scores = gated_logits(self.logits, self.outlier, self.group_of, rule)
+        return defined_mean(species_rankings(self.truth, scores)[0])
 
     def weighted_f1(self, decision: Decision) -> float:
         """The row F1, or a subset's part of it."""

@@ -12,7 +12,7 @@ from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset
 from birdnd.devices import upload
 from birdnd.formats.kaggle import spell
-from birdnd.nocall.validation import Kind, Validation
+from birdnd.nocall.validation import DISGUISES, Kind, Validation
 from birdnd.settings import NOCALL
 from birdnd.terminal import progress_bar
 from birdnd.training import augment
@@ -22,8 +22,6 @@ from birdnd.training.frames import FrameStore
 WANTED_WINDOWS = 1000
 MOST_PER_RECORDING = 3
 SYNTHETIC_NOISE_ROWS = 32
-# As a share of the bands: about four semitones.
-STRANGER_SHIFT = 0.094
 DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
 BATCH_SIZE = 32
@@ -31,22 +29,24 @@ NO_CLIP = -1
 
 
 def plan_rows(dataset: Dataset) -> pd.DataFrame:
-    """A row for each window: its clip, start frame, kind, version and shift in bands.
+    """A row for each window: its clip, start frame, kind, version and disguise.
 
-    Odd versions are made distant. Half of the strangers run backwards.
+    Odd versions are made distant, and later ones are rotated in time.
     """
     rows: list[tuple[int, ...]] = []
-    shift = round(STRANGER_SHIFT * dataset.mel.bands)
+    disguises = [(round(shift * dataset.mel.bands), back) for shift, back in DISGUISES]
     birds = _windows(dataset, dataset.primary >= 0, MOST_PER_RECORDING)
     for clip, start in birds:
         for version in range(4 if len(birds) < WANTED_WINDOWS / 2 else 2):
-            rows.append((clip, start, Kind.BIRD, version, 0))
-            rows += [(clip, start, Kind.STRANGER, version, way * shift) for way in (1, -1)]
+            rows.append((clip, start, Kind.BIRD, version, 0, False))
+            rows += [(clip, start, Kind.STRANGER, version, *disguise) for disguise in disguises]
     for kind, primary in ((Kind.NOISE, NOISE_CLIP), (Kind.NOCALL, NOCALL_CLIP)):
         for clip, start in _windows(dataset, dataset.primary == primary, WANTED_WINDOWS):
-            rows += [(clip, start, kind, version, 0) for version in range(2)]
-    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0)] * SYNTHETIC_NOISE_ROWS
-    return pd.DataFrame(rows, columns=["clip", "start", "kind", "version", "shift"], dtype=np.intp)
+            rows += [(clip, start, kind, version, 0, False) for version in range(2)]
+    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False)] * SYNTHETIC_NOISE_ROWS
+    return pd.DataFrame(
+        rows, columns=["clip", "start", "kind", "version", "shift", "backwards"], dtype=np.intp
+    )
 
 
 def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]]:
@@ -72,13 +72,13 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]
 def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
     mel = store.dataset.mel
     for first in range(0, len(rows), BATCH_SIZE):
-        clip, start, kind, version, shift = rows.iloc[first : first + BATCH_SIZE].to_numpy().T
+        clip, start, _, version, shift, backwards = (
+            rows.iloc[first : first + BATCH_SIZE].to_numpy().T
+        )
         rng = np.random.default_rng([store.dataset.seed, first])
         torch.manual_seed(int(rng.integers(2**63)))
-        is_stranger = kind == Kind.STRANGER
         offsets = np.arange(mel.window_frames) + (version[:, None] // 2) * (mel.window_frames // 3)
         offsets %= mel.window_frames
-        backwards = is_stranger & (rng.random(len(clip)) < 0.5)
         power = store.power(clip, start, np.where(backwards[:, None], offsets[:, ::-1], offsets))
         power = augment.shift_bands(power, upload(shift.copy(), store.device))
         noise = augment.coloured_noise(power)
@@ -119,6 +119,6 @@ def describe_rows(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
             version,
             " ".join(map(spell, dataset.clips[clip].species)) if kind == Kind.BIRD else NOCALL,
         )
-        for clip, start, kind, version, _ in rows.to_numpy().tolist()
+        for clip, start, kind, version, *_ in rows.to_numpy().tolist()
     ]
     return pd.DataFrame(described, columns=["file", "start_s", "fold", "kind", "version", "birds"])

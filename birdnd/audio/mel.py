@@ -8,7 +8,6 @@ import numpy as np
 import soxr
 import torch
 from numpy.typing import NDArray
-from torchaudio.functional import melscale_fbanks
 
 from birdnd.audio.decode import AudioStream, Samples
 from birdnd.settings import MelSettings
@@ -78,8 +77,13 @@ def _log_mel(samples: Samples, settings: MelSettings) -> LogMel:
 
 @cache
 def _analysis(settings: MelSettings) -> tuple[torch.Tensor, torch.Tensor]:
-    bins = settings.fft_size // 2 + 1
-    filters = melscale_fbanks(
-        bins, settings.min_hz, settings.max_hz, settings.bands, settings.sample_rate
-    )
-    return torch.hann_window(settings.fft_size), filters
+    """The window, and triangular filters [bin, band] on the HTK mel scale.
+
+    torchaudio has these too, but fails to import unless its build matches torch's.
+    """
+    low, high = (2595 * math.log10(1 + hertz / 700) for hertz in (settings.min_hz, settings.max_hz))
+    corners = 700 * (10 ** (torch.linspace(low, high, settings.bands + 2) / 2595) - 1)
+    bins = torch.linspace(0, settings.sample_rate // 2, settings.fft_size // 2 + 1)[:, None]
+    rising = (bins - corners[:-2]) / corners.diff()[:-1]
+    falling = (corners[2:] - bins) / corners.diff()[1:]
+    return torch.hann_window(settings.fft_size), torch.minimum(rising, falling).clamp(min=0)

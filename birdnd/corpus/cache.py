@@ -79,7 +79,7 @@ class MelCache:
             raise database_error(self.folder / INDEX_NAME, error, self.folder) from error
 
     def _fill(self, paths: Sequence[Path]) -> tuple[dict[Path, Entry], dict[Path, str]]:
-        with closing(sqlite3.connect(self.folder / INDEX_NAME, LOCK_TIMEOUT_S)) as index:
+        with closing(sqlite3.connect(self.folder / INDEX_NAME, timeout=LOCK_TIMEOUT_S)) as index:
             index.execute(
                 "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, first_frame, "
                 "frame_count, duration_s, content, damage, activity)"

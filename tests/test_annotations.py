@@ -172,6 +172,7 @@ def test_a_model_trained_on_annotations_finds_their_birds(birdnd, annotated):
     write_audio("new/a.wav", songs("hooter", None, "riser", seed=9))
     birdnd("predict", "input=new", "results=found", "predict.threshold=0.5")
     assert list(read_csv("found/detections.csv").species) == ["hooter", "riser"]
+    assert "10 windows have no label" in birdnd("evaluate", "input=field").err
 
 
 def evaluation(birdnd, model, *keys):
@@ -206,7 +207,7 @@ def test_birdnds_own_tables_read_back_as_perfect_labels(birdnd, model, predict, 
         ),
         (
             "train_soundscape_labels",
-            "audio_id,seconds,birds\n7,5,riser\n7,10,nocall",
+            "audio_id,seconds,birds\n7,5,riser\n7.0,10,nocall",
             "train_soundscapes",
         ),
         (

@@ -90,7 +90,7 @@ def _listed_rows(table: Table, by_stem: dict[str, Path], folder: Path) -> list[R
     rows = []
     for row_id, audio_id, end_s, species in zip(
         _row_ids(table),
-        table.column("audio_id", "file_id"),
+        table.identifiers("audio_id", "file_id"),
         ends,
         table.optional("bird"),
         strict=True,

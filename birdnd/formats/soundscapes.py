@@ -39,7 +39,7 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
         labels = [[unquote(label) for label in cell.split()] for cell in cells]
         if table.find("audio_id", "filename"):
             files, ends = (
-                table.column("audio_id", "filename"),
+                table.identifiers("audio_id", "filename"),
                 row_ends(table),
             )
         else:

@@ -72,6 +72,10 @@ class Table:
             self.refuse(values == "", column, "is empty. Fill it in, or remove the row")
         return values
 
+    def identifiers(self, *names: str) -> "pd.Series[str]":
+        """Kaggle's audio ids, which a spreadsheet may have turned from 7 into 7.0."""
+        return self.column(*names).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
     def optional(self, *names: str) -> "pd.Series[str]":
         column = self.find(*names)
         return self.cells[column] if column else pd.Series("", self.cells.index)

@@ -51,12 +51,14 @@ def against_annotations(
     if others:
         warn(f"Labels that the model does not know count as nocall: {some_of(sorted(others))}.")
 
+    # What the experiment records is about its training annotations, and not about these.
+    complete = settings.data.complete and "data.complete" in typed
     parts, problems, skipped = [], {}, 0
     selections_of = {path.absolute(): each for path, each in annotations.selections.items()}
     with scored_input(settings, source, list(annotations.selections), info, decision) as scored:
         for name, verdicts in scored.verdicts():
             spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
-            found = label_windows(selections_of[verdicts.file.path], *spans, settings.data.complete)
+            found = label_windows(selections_of[verdicts.file.path], *spans, complete)
             truth = np.zeros_like(verdicts.calls)
             for row, names in zip(truth, found.species, strict=True):
                 row[[column for label in names for column in columns[label]]] = True
@@ -72,7 +74,7 @@ def against_annotations(
     remedy = "If everything outside the selections is nocall, say so with data.complete=true."
     if not len(truth):
         raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
-    if skipped and not settings.data.complete:
+    if skipped and not complete:
         warn(f"{skipped} windows have no label and are left out. {remedy}")
     return Comparison(
         truth, calls, scores, info.species, decision.rule, int(skipped)

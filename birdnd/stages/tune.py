@@ -141,6 +141,6 @@ def _show(
         name = each.decision.rule + (" (chosen)" if each.decision.rule == rule else "")
         hourly = [round(rate * 3600 / mel.window_s) for rate in rates]
         rows.append((name, each.f1, each.checked_f1, each.auc, *hourly))
-    titles = [f"false calls/h, {NOCALL_TITLES[kind]}" for kind in kinds]
-    header = ("gate", "row F1", "cross-checked", "AUC", *titles)
+    titles = [f"false calls/h,\n{NOCALL_TITLES[kind]}" for kind in kinds]
+    header = ("gate", "row F1", "cross-\nchecked", "AUC", *titles)
     show_table(f"Validation, with {nocall_share:.0%} nocall", header, rows)

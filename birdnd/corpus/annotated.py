@@ -73,7 +73,7 @@ class _Claim(NamedTuple):
 def read_annotations(
     files: dict[Path, Reader], recordings: Sequence[Path], channel: int | None
 ) -> Annotations:
-    wanted = {path.resolve(): path for path in recordings}
+    wanted = {path.resolve() for path in recordings}
     # A table may be meant for a recording beside it that was not asked for.
     beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
     others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]

@@ -57,7 +57,7 @@ def read_raven(path: Path) -> list[Selection]:
     if not len(begins):
         return []
     column = table.column("End Time (s)")
-    table.refuse((column != "") & (ends < begins), str(column.name), "lies before the begin time")
+    table.refuse(ends < begins, str(column.name), "lies before the begin time")
     for name in set(table.cells.columns[~table.cells.columns.duplicated(keep=False)]):
         swallowed = table.cells[name].str.contains("[\n\t]")
         table.refuse(swallowed, name, "runs over several lines. Remove the stray quotation mark")

@@ -29,9 +29,7 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
             _times(table, START_COLUMNS),
             _times(table, END_COLUMNS),
         )
-        table.refuse(
-            (files != "") & (ends < starts), str(table.find(*END_COLUMNS)), "lies before the start"
-        )
+        table.refuse(ends < starts, str(table.find(*END_COLUMNS)), "lies before the start")
         cells = table.column("primary_label", "birds", "species", "Species eBird Code", blanks=True)
         labels = [[label.strip() for label in cell.split(";") if label.strip()] for cell in cells]
     else:
@@ -48,7 +46,7 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
             table.refuse(parts[0].isna(), str(row_ids.name), "is not of the form <file>_<second>")
             files, ends = parts[0], parts[1].to_numpy(float)
         table.refuse(
-            pd.Series(pd.isna(ends), cells.index),
+            pd.isna(ends),
             str(cells.name),
             "has no time. Rows for whole recordings belong in solution.csv, without input=",
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from birdnd.arrays import Floats
+from birdnd.arrays import Flags, Floats
 from birdnd.errors import InputError, some_of
 from birdnd.settings import MAX_TABLE_BYTES
 from birdnd.storage import replacing
@@ -88,7 +88,7 @@ class Table:
         self.refuse(bad, str(text.name), "is not a plain number from 0 up. Correct it")
         return values.to_numpy()
 
-    def refuse(self, bad: "pd.Series[bool]", column: str, complaint: str) -> None:
+    def refuse(self, bad: "Flags | pd.Series[bool]", column: str, complaint: str) -> None:
         """Raise for the first row marked in `bad`, if there is one."""
         if bad.any():
             line, value = next(iter(self.cells[column][bad].items()))

@@ -28,7 +28,7 @@ class _Batch:
 
 
 def score_files(
-    engine: Engine, paths: Sequence[Path], hop_frames: int, channel: int | None = None
+    engine: Engine, paths: Sequence[Path], hop_frames: int, channel: int | None
 ) -> Iterator[FileScores]:
     """Yield each file's scores as it is finished, in no set order."""
     mel = engine.info.mel

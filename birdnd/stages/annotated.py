@@ -58,7 +58,8 @@ def against_annotations(
     with scored_input(settings, source, list(annotations.selections), info, decision) as scored:
         for name, verdicts in scored.verdicts():
             spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
-            found = label_windows(selections_of[verdicts.file.path], *spans, complete)
+            selections = selections_of[verdicts.file.path]
+            found = label_windows(selections, *spans, complete)
             truth = np.zeros_like(verdicts.calls)
             for row, names in zip(truth, found.species, strict=True):
                 row[[column for label in names for column in columns[label]]] = True
@@ -66,7 +67,7 @@ def against_annotations(
                 [array[found.usable] for array in (truth, verdicts.calls, verdicts.scores)]
             )
             skipped += (~found.usable).sum()
-            late = past_the_end(selections_of[verdicts.file.path], verdicts.file.duration_ms / 1000)
+            late = past_the_end(selections, verdicts.file.duration_ms / 1000)
             if problem := verdicts.file.damage or late:
                 problems[name] = problem
     warn_of_files("Recordings that could not be read whole", problems)
@@ -76,6 +77,5 @@ def against_annotations(
         raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
     if skipped and not complete:
         warn(f"{skipped} windows have no label and are left out. {remedy}")
-    return Comparison(
-        truth, calls, scores, info.species, decision.rule, int(skipped)
-    ), not problems and not missing
+    comparison = Comparison(truth, calls, scores, info.species, decision.rule, int(skipped))
+    return comparison, not problems and not missing

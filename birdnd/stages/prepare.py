@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -55,10 +56,8 @@ def require_one_split(jobs: Sequence[Job]) -> None:
 def prepare_each(each: Sequence[Settings], before_decoding: Callable[[], None]) -> list[Prepared]:
     """The corpus of each job of a sweep, loaded once where jobs share it."""
     keys = [(job.data, job.split, job.mel, job.cache) for job in each]
-    loaded = {
-        key: prepare(job, before_decoding)
-        for key, job in dict(zip(keys, each, strict=True)).items()
-    }
+    once = cache(before_decoding)
+    loaded = {key: prepare(job, once) for key, job in dict(zip(keys, each, strict=True)).items()}
     for key, job in zip(keys, each, strict=True):
         check_fits(job, loaded[key].listing)
     return [loaded[key] for key in keys]

@@ -1,12 +1,12 @@
 """From Hydra overrides to validated settings, one job for each point of a sweep."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from birdnd.errors import InputError, suggestion
 from birdnd.experiment.record import recorded_keys
-from birdnd.settings import Recipe, Settings
+from birdnd.settings import Recipe, Settings, flattened
 from birdnd.storage import digest
 
 Role = Literal["classifier", "detector"]
@@ -138,8 +138,10 @@ def _without_role(key: str) -> str:
 def _settings(overrides: dict[str, str]) -> Settings:
     if overrides.get("backbone", "") not in ["", *_options("backbone")]:
         overrides = {"backbone.name": overrides.pop("backbone"), **overrides}
+    if "detector" in overrides:
+        overrides = {"gate.detector": overrides["detector"], **overrides}
     config = _compose(tuple((key, overrides[key]) for key in GROUPS if key in overrides)).copy()
-    known = list(_leaves(OmegaConf.to_container(config)))
+    known = [key for key, _ in flattened(cast(dict[str, Any], OmegaConf.to_container(config)))]
     try:
         for key, value in overrides.items():
             if key in known:
@@ -182,14 +184,6 @@ def _options(group: str) -> list[str]:
 
 def _keys_of(group: str, option: str) -> set[str]:
     return {f"{group}.{key!s}" for key in OmegaConf.load(CONFIGS / group / f"{option}.yaml")}
-
-
-def _leaves(tree: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key
 
 
 def _unknown_key(key: str, known: list[str]) -> InputError:

@@ -1,8 +1,9 @@
 """Every setting as a validated, frozen value. The defaults are in `configs/`."""
 
 import string
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -24,7 +25,9 @@ Index = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Rule = Literal["none", "routed", "all", "any", "soft"]
 SubmissionFormat = Literal["labels", "pairs", "scores"]
-Objective = Literal["row_f1", "accuracy"]
+Objective = Literal["row_f1", "accuracy", "fixed"]
+Method = Literal["oe", "arcface", "per_species", "loudness", "supervised"]
+LabelNoiseKind = Literal["flip", "drop"]
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -34,6 +37,15 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+
+
+def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of a config, by their dotted keys."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 class Frozen(BaseModel):
@@ -53,6 +65,8 @@ class DataSettings(Frozen):
     noise: Location | None
     nocall: Location | None
     unlabelled: Location | None
+    label_noise: Annotated[float, Field(ge=0, lt=1)]
+    label_noise_kind: LabelNoiseKind
 
 
 class SplitSettings(Frozen):
@@ -101,22 +115,75 @@ class BackboneSettings(Frozen):
     file: Location | None
 
 
-class CrossEntropySettings(Frozen):
-    name: Literal["ce"]
+class AnyLossSettings(Frozen):
+    """Positives weigh (negatives / positives)^balance times as much as negatives."""
+
+    balance: Share
 
 
-class LqSettings(Frozen):
+class PlainLossSettings(AnyLossSettings):
+    name: Literal["ce", "mae", "rce", "nce", "nmae", "nrce"]
+
+
+class LqSettings(AnyLossSettings):
     name: Literal["lq"]
     q: Annotated[float, Field(gt=0, le=1)]
 
 
-class LsoftSettings(Frozen):
+class LsoftSettings(AnyLossSettings):
     name: Literal["lsoft"]
     beta: Annotated[float, Field(gt=0, le=1)]
 
 
+class FocalSettings(AnyLossSettings):
+    name: Literal["focal", "nfl"]
+    gamma: NonNegative
+
+
+class TwoPartSettings(AnyLossSettings):
+    """alpha * active + beta * passive. `gamma` is for the focal parts."""
+
+    active: Literal["nce", "nfl"]
+    passive: str
+    alpha: NonNegative
+    beta: NonNegative
+    gamma: NonNegative
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.alpha + self.beta:
+            raise ValueError("loss.alpha or loss.beta must be above 0")
+        return self
+
+
+class AplSettings(TwoPartSettings):
+    name: Literal["apl"]
+    passive: Literal["mae", "rce", "nmae", "nrce"]
+
+
+class AnlSettings(TwoPartSettings):
+    name: Literal["anl"]
+    passive: Literal["nnce", "nnfl"]
+    delta: NonNegative
+
+
+class NnpuSettings(AnyLossSettings):
+    """`prior` is the share of positives among the unlabelled; None estimates it."""
+
+    name: Literal["nnpu"]
+    base: Literal["ce", "mae"]
+    prior: Annotated[float, Field(gt=0, lt=1)] | None
+
+
 LossSettings = Annotated[
-    CrossEntropySettings | LqSettings | LsoftSettings, Field(discriminator="name")
+    PlainLossSettings
+    | LqSettings
+    | LsoftSettings
+    | FocalSettings
+    | AplSettings
+    | AnlSettings
+    | NnpuSettings,
+    Field(discriminator="name"),
 ]
 
 
@@ -150,9 +217,24 @@ class TrainSettings(Frozen):
         return max(round(self.crop * mel.window_frames), LEAST_FRAMES)
 
 
-class DetectorSettings(Frozen):
-    name: Literal["oe"]
+class AnyDetectorSettings(Frozen):
     trunk: Literal["shared", "own"]
+
+
+class PlainDetectorSettings(AnyDetectorSettings):
+    name: Literal["oe", "per_species", "loudness", "supervised"]
+
+
+class ArcFaceSettings(AnyDetectorSettings):
+    """`margin` is in radians. `clean` is the share of each species' bank that is dropped."""
+
+    name: Literal["arcface"]
+    margin: Annotated[float, Field(ge=0, le=1)]
+    scale: Positive
+    clean: Annotated[float, Field(ge=0, lt=1)]
+
+
+DetectorSettings = Annotated[PlainDetectorSettings | ArcFaceSettings, Field(discriminator="name")]
 
 
 class Recipe(Frozen):
@@ -163,9 +245,14 @@ class Recipe(Frozen):
     augment: AugmentSettings
     train: TrainSettings
 
+    @property
+    def uses_unlabelled(self) -> bool:
+        return self.loss.name == "nnpu"
+
 
 class GateSettings(Frozen):
     rule: Literal["auto", Rule]
+    detector: Literal["auto", Method]
 
 
 class TuneSettings(Frozen):

@@ -13,17 +13,20 @@ KEYS = {
     "data.root=data": "the corpus",
     "data.noise=DIR": "background sound to mix in",
     "data.nocall=DIR": "recordings known to hold no target species",
+    "data.unlabelled=DIR": "field recordings without labels",
+    "data.label_noise=0": "the share of training labels to spoil, for studies",
     "data.complete=false": "true if unselected audio in annotated recordings is nocall",
     "split.by=recording": "or a column, such as recordist or site, to keep on one side",
     "out=outputs/default": "the experiment's folder",
     "backbone=mobilenetv4": "or the name of any timm CNN",
-    "loss=ce": "or lq (with loss.q), lsoft (with loss.beta)",
+    "loss=ce": "or lq, lsoft, mae, rce, focal, nce, nfl, nmae, nrce, apl, anl, nnpu",
     "train.steps=N": "length of training; by default from the corpus's size",
     "group=A": "the species group of a detector",
+    "detector=oe": "or arcface, per_species, loudness, supervised",
     "detector.trunk=shared": "or own, for a CNN per detector",
     "gate.rule=auto": "or none, routed, all, any, soft",
     "tune.nocall_share=0.55": "the share of nocall windows to tune for",
-    "tune.objective=row_f1": "or accuracy, for the detectors' cutoffs",
+    "tune.objective=row_f1": "or accuracy or fixed (0.5), for the detectors' cutoffs",
     "model=FILE": "the model file; by default model.safetensors under out",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
@@ -40,7 +43,7 @@ KEYS = {
     "device=auto": "or cpu, cuda, cuda:N, mps",
 }
 _DATA = ("data.", "split.", "out")
-_TRAINING = ("backbone", "loss", "train.", "detector.", "seed", "device")
+_TRAINING = ("backbone", "loss", "train.", "detector", "seed", "device")
 COMMANDS = {
     "demo": Command("Run the whole pipeline on synthetic birds", ("demo",), ("out", "seed")),
     "prepare": Command(
@@ -51,6 +54,7 @@ COMMANDS = {
         (
             "train classifier data.root=my_birds",
             "train detector group=A",
+            "train detector detector=arcface",
             "train detector -m group=A,B,C loss=lq loss.q=0.1,0.3",
         ),
         (*_DATA, *_TRAINING, "group"),
@@ -58,7 +62,7 @@ COMMANDS = {
     "tune": Command(
         "Search thresholds on validation and write the model file",
         ("tune", "tune gate.rule=routed tune.nocall_share=0.9"),
-        ("out", "gate.", "tune.", "model"),
+        ("out", "detector=", "gate.", "tune.", "model"),
     ),
     "predict": Command(
         "Write the detections in field recordings, or a Kaggle submission",
@@ -74,6 +78,11 @@ COMMANDS = {
         "Train, tune, and then predict and evaluate where there is a test set",
         ("run data.root=my_birds", "run classifier.loss=ce detector.loss=lq", "run -m seed=0,1,2"),
         (*_DATA, *_TRAINING, "gate.", "tune."),
+    ),
+    "compare": Command(
+        "Tabulate and plot an experiment's runs and gates side by side",
+        ("compare", "compare -m tune.objective=fixed,row_f1 gate.rule=routed,all"),
+        ("out", "gate.", "tune.", "labels", "device"),
     ),
 }
 

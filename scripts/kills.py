@@ -89,13 +89,14 @@ def main() -> int:
         for number in range(COPIES_OF_TEST_AUDIO):
             shutil.copytree(corpus / "test_audio", work / "cards" / f"site{number}")
         # An empty cache, so that kills fall in the decoding of `prepare` as well.
+        # All of a run but its timing.json.
         train = Trial(
             lambda out: [
                 *("train", "classifier", *SMALL, "train.steps=50", "train.checkpoint_s=0.1"),
                 *(f"data.root={corpus}", f"out={out}", f"cache={out}/cache"),
             ],
             "cache",
-            ("*.csv", "current.json", "runs/*/*"),
+            ("*.csv", "current.json", "runs/*/[!t]*"),
         )
         predict = Trial(
             lambda results: [

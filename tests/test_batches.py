@@ -42,7 +42,7 @@ def scenes_of(dataset, *overrides):
 
 def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
     scenes = scenes_of(marked, "augment=none", "augment.mix=1")
-    power, targets = classifier_batches(scenes)(np.random.default_rng(0))
+    power, targets, _ = classifier_batches(scenes)(np.random.default_rng(0))
     assert (heard_in(power) == targets.numpy()).all()
     assert {0, 2} <= set(targets.sum(dim=1).tolist())
 
@@ -50,9 +50,11 @@ def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
 @pytest.mark.parametrize("group", range(3))
 def test_a_detector_batch_is_half_normal_and_outliers_hold_none_of_its_species(marked, group):
     scenes = scenes_of(marked, "augment=none", "augment.mix=0.8")
-    power, targets = detector_batches(scenes, group)(np.random.default_rng(0))
+    power, targets, _ = detector_batches(scenes, tuple(np.flatnonzero(marked.group_of == group)))(
+        np.random.default_rng(0)
+    )
     is_normal = heard_in(power)[:, marked.group_of == group].any(axis=1)
-    assert (is_normal == (targets[:, 0] == 0).numpy()).all() and is_normal.mean() == 0.5
+    assert (is_normal == (targets[:, 0] == 1).numpy()).all() and is_normal.mean() == 0.5
 
 
 def test_training_never_touches_held_out_birds_or_noise(dataset):
@@ -62,7 +64,7 @@ def test_training_never_touches_held_out_birds_or_noise(dataset):
     assert (dataset.primary[dataset.held_out] == NOISE_CLIP).any()
     scenes = scenes_of(replace(dataset, frames=frames))
     for seed in range(5):
-        for batches in (classifier_batches(scenes), detector_batches(scenes, 0)):
+        for batches in (classifier_batches(scenes), detector_batches(scenes, (0, 1))):
             assert batches(np.random.default_rng(seed))[0].isfinite().all()
     clips = plan_rows(dataset)["clip"]
     assert dataset.held_out[clips[clips >= 0]].all()
@@ -70,7 +72,7 @@ def test_training_never_touches_held_out_birds_or_noise(dataset):
 
 def test_noise_is_added_at_the_asked_ratio(marked):
     noisy = ("augment.coloured_noise=1", "augment.snr_db=[10,10]", "train.nocall_share=0")
-    power, _ = classifier_batches(scenes_of(marked, "augment=none", *noisy))(
+    power, *_ = classifier_batches(scenes_of(marked, "augment=none", *noisy))(
         np.random.default_rng(0)
     )
     torch.testing.assert_close(augment.level(power), torch.full((64, 1, 1), 1.1))

@@ -8,8 +8,8 @@ import torch
 from birdnd.models import networks
 from birdnd.models.loading import bare_encoder
 from birdnd.training.batches import Scenes, classifier_batches
+from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
-from birdnd.training.losses import binary_loss
 from tests.support import TINY, dataset_of, read_csv, settings_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -24,15 +24,19 @@ def test_frames_live_on_the_gpu_and_equal_the_cache(corpus):
     torch.testing.assert_close(store.power(clips, clips).cpu(), expected)
 
 
-def test_a_step_never_waits_for_the_gpu(corpus):
-    dataset, settings = dataset_of(corpus, f"data.noise={corpus / 'noise'}"), settings_of(*TINY)
+@pytest.mark.parametrize("loss", ["ce", "anl", "nnpu"])
+def test_a_step_never_waits_for_the_gpu(corpus, loss):
+    criterion = Presence().to(CUDA)
+    dataset, settings = (
+        dataset_of(corpus, f"data.noise={corpus / 'noise'}"),
+        settings_of(*TINY, f"loss={loss}"),
+    )
     batches = classifier_batches(Scenes(FrameStore(dataset, CUDA), settings))
     network = networks.classifier(bare_encoder("test_resnet", dataset.mel), 6).place(CUDA, True)
     try:
         for mode in ("default", "error"):
             torch.cuda.set_sync_debug_mode(mode)
-            power, targets = batches(np.random.default_rng(0))
-            binary_loss(network(power), targets, settings.loss).mean().backward()
+            criterion(network, batches(np.random.default_rng(0)), settings.loss).backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert network.head[1].weight.grad.abs().sum() > 0

@@ -11,7 +11,7 @@ from birdnd.audio.decode import AudioStream
 from birdnd.audio.windows import stream_windows
 from birdnd.experiment.runs import current_classifier
 from birdnd.inference.engine import Engine
-from birdnd.models.model_file import read_model_info
+from birdnd.models.model_file import read_model, read_model_info
 from birdnd.nocall.decision import decide
 from tests.support import QUICK, mel_of, read_csv, songs, write_audio
 
@@ -19,8 +19,8 @@ CPU = torch.device("cpu")
 
 
 def engine_of(path, rule="soft"):
-    info = read_model_info(path)
-    return Engine(path, info, info.decisions[rule], CPU)
+    model = read_model(path)
+    return Engine(model, model.info.decisions[rule], CPU)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from birdnd.nocall.decision import IMPOSSIBLE
+from birdnd.nocall.methods import group_evidence
 from birdnd.nocall.search import best_rule, search, tune_rules
 from birdnd.nocall.sweep import Tally, best_accuracy_cutoff, best_f1_threshold
 from birdnd.nocall.validation import Kind, Validation
@@ -24,7 +25,8 @@ def evidence_of(seed, detector_skill, rows=3000, nocall_share=0.55):
     logits = rng.normal(size=truth.shape) + 2.5 * truth
     outlier = rng.normal(size=(rows, 3)) + detector_skill * (0.5 - (truth[:, :3] | truth[:, 3:]))
     validation = Validation(logits, truth, kind, np.arange(rows), np.zeros(rows, int))
-    return validation.evidence(outlier, GROUP_OF, nocall_share)
+    scopes = [tuple(np.flatnonzero(group == GROUP_OF)) for group in range(3)]
+    return group_evidence(validation, outlier, scopes, GROUP_OF, 3, nocall_share)
 
 
 @given(st.integers(0, 10_000))
@@ -70,7 +72,9 @@ def test_the_objectives_differ_as_named(rule):
     evidence = evidence_of(1, detector_skill=2)
     by_f1, by_accuracy = (search(evidence, rule, objective) for objective in ("row_f1", "accuracy"))
     assert by_accuracy.cutoffs == pytest.approx([0, 0, 0], abs=0.4)
-    assert evidence.weighted_f1(by_f1) > evidence.weighted_f1(by_accuracy)
+    assert evidence.weighted_f1(evidence.calls(by_f1)) > evidence.weighted_f1(
+        evidence.calls(by_accuracy)
+    )
 
 
 def test_more_nocall_raises_the_thresholds():
@@ -95,6 +99,6 @@ def test_a_stranger_counts_by_its_hardest_disguise_and_not_for_its_own_species()
     logits = np.array([[9.0, 0], [9, 1], [8, 2], [9, 0], [9, -1], [0, 0]])
     source = np.array([[True, False]] * 5 + [[False, False]])
     validation = Validation(logits, source, kind, np.arange(6), np.zeros(6, int))
-    evidence = validation.evidence(np.zeros((6, 1)), np.zeros(2, int), nocall_share=0.6)
+    evidence = group_evidence(validation, np.zeros((6, 0)), [], np.zeros(2, int), 1, 0.6)
     assert evidence.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
     assert evidence.weights == pytest.approx([0.4, 0.4, 0.2])

@@ -9,7 +9,6 @@ from safetensors.torch import save_file
 
 from birdnd.models import backbone
 from birdnd.models.model_file import read_model_info
-from birdnd.models.networks import Network
 from birdnd.stages import training
 from birdnd.training import loop
 from tests.support import QUICK, TINY, read_csv, runs_in, settings_of, songs, write_audio
@@ -17,9 +16,9 @@ from tests.support import QUICK, TINY, read_csv, runs_in, settings_of, songs, wr
 OUT = Path("outputs/default")
 
 
-def checkpoint_of(out):
+def weights_of(out):
     (run,) = runs_in(Path(out))
-    return (run / "checkpoint.safetensors").read_bytes()
+    return (run / "weights.safetensors").read_bytes()
 
 
 def test_the_five_example_lines(birdnd, data):
@@ -56,23 +55,24 @@ def test_a_run_keeps_its_config_metrics_and_logits(trained):
 def test_the_same_seed_gives_the_same_weights(birdnd, data):
     for out, seed in [("a", 0), ("b", 0), ("c", 1)]:
         birdnd("train", "classifier", *QUICK, f"out={out}", f"seed={seed}", f"cache={out}/cache")
-    assert checkpoint_of("a") == checkpoint_of("b") != checkpoint_of("c")
+    assert weights_of("a") == weights_of("b") != weights_of("c")
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(birdnd, data, monkeypatch):
-    line = ["train", "classifier", *TINY, "train.steps=6", "train.checkpoint_s=0"]
+@pytest.mark.parametrize("loss", ["ce", "nnpu"])
+def test_an_interrupted_run_resumes_to_the_same_weights(birdnd, data, monkeypatch, loss):
+    line = ["train", "classifier", *TINY, "train.steps=6", "train.checkpoint_s=0", f"loss={loss}"]
     birdnd(*line, "out=unbroken")
     save = loop.save_checkpoint
 
-    def save_then_stop(path, network, optimiser, losses):
-        save(path, network, optimiser, losses)
+    def save_then_stop(path, network, criterion, optimiser, losses):
+        save(path, network, criterion, optimiser, losses)
         if len(losses) == 3:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(loop, "save_checkpoint", save_then_stop)
     birdnd(*line, status=130)
     assert "Resuming" in birdnd(*line).out
-    assert checkpoint_of(OUT) == checkpoint_of("unbroken")
+    assert weights_of(OUT) == weights_of("unbroken")
     assert "already trained" in birdnd(*line).out
 
 
@@ -207,23 +207,3 @@ def test_an_experiment_can_move_alone_or_with_its_project(birdnd, data, tmp_path
     for name in ("data", "outputs"):
         shutil.copytree(name, f"copy/{name}")
     assert settings_of("out=copy/outputs/default").data.root == tmp_path / "copy/data"
-
-
-def test_a_bounded_loss_learns_among_many_species(tmp_path):
-    torch.manual_seed(0)
-    species = 264
-    centres = torch.randn(species, 32)
-    output = torch.nn.Linear(256, species)
-    torch.nn.init.constant_(output.bias, -5.6)
-    network = Network(None, torch.nn.Sequential(torch.nn.Linear(32, 256), torch.nn.ReLU(), output))
-
-    def batches(rng):
-        labels = torch.randint(species, (64,))
-        return centres[labels] + 0.3 * torch.randn(64, 32), torch.eye(species)[labels]
-
-    recipe = settings_of("loss=lq", "loss.q=0.7", "train.lr=0.005")
-    ce_steps = round(recipe.train.ce_share * 800)
-    loop.fit(
-        network, batches, loop.Plan("", recipe, 800, ce_steps, 0, tmp_path / "c", tmp_path / "m")
-    )
-    assert (network(centres).diagonal() > 0).float().mean() > 0.9

@@ -14,6 +14,8 @@ data:
   noise: null
   nocall: null
   unlabelled: null
+  label_noise: 0
+  label_noise_kind: flip
 
 out: outputs/default
 cache: outputs/cache
@@ -59,6 +61,7 @@ train:
 
 gate:
   rule: auto
+  detector: auto
 
 tune:
   nocall_share: 0.55

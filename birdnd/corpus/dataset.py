@@ -13,26 +13,29 @@ from birdnd.audio.mel import LogMel
 from birdnd.corpus.cache import MelCache
 from birdnd.corpus.clips import Clip
 from birdnd.corpus.cutting import cut
+from birdnd.corpus.label_noise import spoil_labels
 from birdnd.corpus.sources import Sources
-from birdnd.corpus.splits import assign_folds, assign_groups, link_units
+from birdnd.corpus.splits import ALWAYS_TRAIN, assign_folds, assign_groups, link_units
 from birdnd.errors import InputError
 from birdnd.formats.annotations import past_the_end
 from birdnd.settings import MelSettings, Settings, SpeciesName
 from birdnd.storage import digest
 
 # Values of `Dataset.primary` for clips without a species.
-NOCALL_CLIP, NOISE_CLIP, NEGATIVE_CLIP = -1, -2, -3
+NOCALL_CLIP, NOISE_CLIP, NEGATIVE_CLIP, UNLABELLED_CLIP = -1, -2, -3, -4
 
 
 @dataclass(frozen=True)
 class Dataset:
     """Arrays run over clips, except `group_of`, which runs over species.
 
-    `name` changes with anything that makes runs incomparable. `recording` is equal for clips
-    that were cut from the same sound.
+    `name` changes with anything that makes runs incomparable, which unlabelled clips do not:
+    `unlabelled_name` is for those. `recording` is equal for clips that were cut from the same
+    sound. Training sees the labels in `taught`, which `data.label_noise` may have spoiled.
     """
 
     name: str
+    unlabelled_name: str | None
     mel: MelSettings
     species: tuple[str, ...]
     names: dict[str, SpeciesName]
@@ -41,6 +44,7 @@ class Dataset:
     clips: list[Clip]
     primary: Integers
     labels: Integers
+    taught: Integers
     recording: Integers
     fold: Integers
     validation_fold: int
@@ -58,24 +62,25 @@ class Dataset:
         """Where in its recording a frame of a clip lies."""
         return (self.clips[clip].window or 0) * self.mel.window_s + frame * self.mel.frame_s
 
-    def truth(self, clips: Integers) -> Flags:
+    def truth(self, clips: Integers, taught: bool = False) -> Flags:
         """[clip, species]. `labels` pads each clip's species with -1, which lands in a spare."""
         truth = np.zeros((len(clips), len(self.species) + 1), bool)
-        np.put_along_axis(truth, self.labels[clips], True, axis=1)
+        np.put_along_axis(truth, (self.taught if taught else self.labels)[clips], True, axis=1)
         return truth[:, :-1]
 
 
 def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[Path, str]]:
     """Fill the cache and split. Also returns what is wrong with each file that is not whole."""
     cache = MelCache(settings.cache, settings.mel, settings.data.channel)
-    entries, failures = cache.fill([clip.path for clip in sources.listing.clips + sources.noise])
+    lists = (sources.listing.clips, sources.noise, sources.unlabelled)
+    entries, failures = cache.fill([clip.path for listed in lists for clip in listed])
     problems = {path: f"left out: {reason}" for path, reason in failures.items()}
     problems |= {path: f"used in part: {e.damage}" for path, e in entries.items() if e.damage}
     frequency = Counter(
         each.label for clip in sources.listing.clips for each in clip.selections or ()
     )
     # Sorted, so that the order of a table's rows changes nothing.
-    labelled, noise = (
+    labelled, noise, unlabelled = (
         [
             piece
             for clip in sorted(listed, key=lambda clip: clip.name)
@@ -84,7 +89,7 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
                 clip, entries[clip.path], settings.mel, settings.data.complete, frequency
             )
         ]
-        for listed in (sources.listing.clips, sources.noise)
+        for listed in lists
     )
     for clip in sources.listing.clips:
         if (
@@ -93,7 +98,11 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
             and (late := past_the_end(clip.selections, entries[clip.path].duration_s))
         ):
             problems[clip.path] = f"used in part: {late}"
-    pieces = labelled + noise
+    # A field folder may hold copies of the corpus, and held-out clips must not come in that way.
+    known = {entries[piece.clip.path].content for piece in labelled + noise}
+    unlabelled = [piece for piece in unlabelled if entries[piece.clip.path].content not in known]
+    pieces = labelled + noise + unlabelled
+    splittable = len(labelled) + len(noise)
     clips = [piece.clip for piece in pieces]
     species = tuple(sorted({name for clip in clips for name in clip.species}))
     if not species:
@@ -110,30 +119,33 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     primary = labels[:, 0].copy()
     primary[[bool(clip.absent) for clip in clips]] = NEGATIVE_CLIP
     primary[len(labelled) :] = NOISE_CLIP
+    primary[splittable:] = UNLABELLED_CLIP
 
     # Copies of one recording under several names must not straddle the split either.
     contents = [entries[clip.path].content for clip in clips]
-    split = settings.split
+    data, split = settings.data, settings.split
     units = link_units(contents, [clip.unit for clip in clips])
     # Each kind is split by itself, so that adding noise does not move the birds.
     kind = pd.Series(primary.clip(max=0)).groupby(units).transform("max").to_numpy()
-    fold = np.empty_like(primary)
-    for part in (kind == each for each in set(kind)):
+    fold = np.full_like(primary, ALWAYS_TRAIN)
+    for part in (kind == each for each in set(kind) - {UNLABELLED_CLIP}):
         fold[part] = assign_folds(
             primary[part] - NEGATIVE_CLIP, units[part], split.folds, split.seed
         )
     recordings = np.bincount(primary[primary >= 0], minlength=len(species))
     group_of = assign_groups(recordings, split.groups, split.seed)
     identity = [
-        [(clip.name, clip.window, clip.species, clip.absent) for clip in clips],
+        [(clip.name, clip.window, clip.species, clip.absent) for clip in clips[:splittable]],
         [clip.selections for clip in sources.listing.clips if clip.selections],
-        contents,
-        fold.tolist(),
+        contents[:splittable],
+        fold[:splittable].tolist(),
+        data.label_noise and [data.label_noise, data.label_noise_kind],
         split.model_dump(),
         settings.mel.model_dump(),
     ]
     dataset = Dataset(
         name=digest(identity),
+        unlabelled_name=digest(contents[splittable:]) if unlabelled else None,
         mel=settings.mel,
         species=species,
         names={label: name for label, name in sources.listing.names.items() if label in number},
@@ -142,6 +154,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         clips=clips,
         primary=primary,
         labels=labels,
+        taught=spoil_labels(
+            labels, len(species), data.label_noise, data.label_noise_kind, split.seed
+        ),
         recording=link_units(contents),
         fold=fold,
         validation_fold=split.fold,

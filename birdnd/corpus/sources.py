@@ -22,6 +22,7 @@ class Sources:
 
     listing: Listing
     noise: list[Clip]
+    unlabelled: list[Clip]
 
 
 def list_sources(settings: Settings) -> Sources:
@@ -32,8 +33,9 @@ def list_sources(settings: Settings) -> Sources:
     species |= {each.label for clip in listing.clips for each in clip.selections or ()}
     check_species_count(species, data.root)
     listing.names |= find_names(data.root, species)
-    listing.clips += _unlabelled_clips(data.nocall, "data.nocall")
-    return Sources(listing, _unlabelled_clips(data.noise, "data.noise"))
+    listing.clips += _clips_in(data.nocall, "data.nocall")
+    noise = _clips_in(data.noise, "data.noise")
+    return Sources(listing, noise, _clips_in(data.unlabelled, "data.unlabelled"))
 
 
 def _without_table(settings: Settings) -> Listing:
@@ -102,7 +104,7 @@ def _own_files(root: Path, files: list[Path], settings: Settings) -> list[Path]:
     return [path for path in files if not any(map(path.is_relative_to, inside))]
 
 
-def _unlabelled_clips(folder: Path | None, key: str) -> list[Clip]:
+def _clips_in(folder: Path | None, key: str) -> list[Clip]:
     if folder is None:
         return []
     return [

@@ -1,12 +1,14 @@
 """Runs: one trained network each, in a folder named by everything that shaped it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from birdnd.errors import InputError, some_of
+from birdnd.models.model_file import CLASSIFIER
+from birdnd.nocall.methods import Scope
 from birdnd.nocall.validation import Validation
 from birdnd.settings import DetectorSettings, Frozen, MelSettings, Recipe
 from birdnd.storage import digest, file_digest, write_json
@@ -15,23 +17,43 @@ CURRENT_NAME = "current.json"
 
 
 class RunConfig(Recipe):
-    """`parent` is the classifier whose trunk a detector shares. A classifier has no `group`."""
+    """`part` is the network's name in a model. `parent` is the classifier whose trunk it shares.
+
+    `dataset` and `unlabelled` are digests of the audio and labels that it learns from.
+    """
 
     dataset: str
+    unlabelled: str | None
+    label_noise: str
     mel: MelSettings
     seed: int
-    group: str | None = None
+    part: str = CLASSIFIER
     detector: DetectorSettings | None = None
     parent: str | None = None
 
     @property
-    def name(self) -> str:
-        identity: dict[str, Any] = self.model_dump(mode="json", exclude={"train": {"checkpoint_s"}})
+    def has_trunk(self) -> bool:
+        return not self.parent and self.learns
+
+    @property
+    def learns(self) -> bool:
+        return not (self.detector and self.detector.name == "loudness")
+
+    def identity(self) -> dict[str, Any]:
+        """All that shapes the network."""
+        identity = self.model_dump(mode="json", exclude={"train": {"checkpoint_s"}})
+        if not self.learns:
+            return {"dataset": self.dataset, "part": self.part, "detector": {"name": self.part}}
         if self.parent:
             del identity["backbone"]
-        elif self.backbone.file:
+        return identity
+
+    @property
+    def name(self) -> str:
+        identity = self.identity()
+        if self.has_trunk and self.backbone.file:
             identity["backbone"]["file"] = file_digest(self.backbone.file)
-        return f"{f'detector-{self.group}' if self.group else 'classifier'}-{digest(identity)}"
+        return f"{'detector-' if self.detector else ''}{self.part}-{digest(identity)}"
 
 
 class RunResult(Frozen):
@@ -40,8 +62,16 @@ class RunResult(Frozen):
     species: tuple[str, ...]
     group_of: tuple[int, ...]
     groups: int
+    scopes: tuple[Scope, ...]
     score: float | None
     auc: float | None
+
+
+class Timing(Frozen):
+    """Seconds of training, and of scoring every window of an hour of audio."""
+
+    training_s: float | None
+    per_hour_s: float
 
 
 @dataclass(frozen=True)
@@ -55,6 +85,14 @@ class RunFolder:
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def timing(self) -> Path:
+        return self.path / "timing.json"
 
     @property
     def metrics(self) -> Path:
@@ -95,13 +133,23 @@ class Run:
     def name(self) -> str:
         return self.folder.path.name
 
-    def checkpoint(self) -> Path:
-        if not self.folder.checkpoint.is_file():
+    def weights(self) -> Path:
+        if not self.folder.weights.is_file():
             raise InputError(f"{self.folder.path} has lost its weights. Delete it and train again.")
-        return self.folder.checkpoint
+        return self.folder.weights
+
+    def timing(self) -> Timing:
+        return Timing.model_validate_json(self.folder.timing.read_bytes())
 
     def validation(self) -> Validation:
         return Validation.read(self.folder.validation)
+
+
+def finished_runs(out: Path, kind: str) -> list[Run]:
+    """kind: classifier or detector."""
+    return [
+        Run.read(RunFolder(path.parent)) for path in sorted(out.glob(f"runs/{kind}-*/result.json"))
+    ]
 
 
 def best_of(runs: Iterable[Run]) -> Run:
@@ -132,16 +180,3 @@ def current_classifier(out: Path) -> Run:
             "Run `birdnd train classifier` first, or set out= to an experiment that has one."
         )
     return run
-
-
-def best_detectors(out: Path, classifier: Run) -> dict[str, Run]:
-    """Each group's best detector among those that fit the classifier."""
-    finished = sorted((out / "runs").glob("detector-*/result.json"))
-    fitting: Sequence[Run] = [
-        run
-        for run in (Run.read(RunFolder(path.parent)) for path in finished)
-        if run.config.dataset == classifier.config.dataset
-        and run.config.parent in (None, classifier.name)
-    ]
-    groups = sorted({str(run.config.group) for run in fitting})
-    return {group: best_of(run for run in fitting if run.config.group == group) for group in groups}

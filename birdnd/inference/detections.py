@@ -55,11 +55,12 @@ class Verdicts:
             self.file.outlier[window],
         )
         own = self._info.group_of[species]
+        method = "" if self._info.detector == "oe" else f"{self._info.detector} "
         if rule == "soft":
             score = self.scores[window, species]
-            return f"soft: detector {GROUP_NAMES[own]} lowered the score to {score:.4f}"
+            return f"soft: {method}detector {GROUP_NAMES[own]} lowered the score to {score:.4f}"
         objections = (
-            f"detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
+            f"{method}detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
             f"against a cutoff of {cutoffs[group]:.2f}"
             for group in ([own] if rule == "routed" else range(len(cutoffs)))
             if outlier[group] > cutoffs[group]

@@ -1,6 +1,6 @@
 """A model file's networks, ready to score windows."""
 
-from pathlib import Path
+from itertools import pairwise, starmap
 
 import numpy as np
 import torch
@@ -10,11 +10,10 @@ from birdnd.arrays import Floats
 from birdnd.audio.mel import SILENCE, LogMel
 from birdnd.devices import is_out_of_memory, predicts_in_bf16, upload
 from birdnd.errors import InputError
-from birdnd.models import networks
-from birdnd.models.loading import bare_encoder, load_into
-from birdnd.models.model_file import CLASSIFIER, ModelInfo
+from birdnd.models.loading import load_networks
+from birdnd.models.model_file import CLASSIFIER, Model
 from birdnd.nocall.decision import IMPOSSIBLE, Decision, detectors_needed
-from birdnd.settings import GROUP_NAMES
+from birdnd.nocall.methods import by_group
 
 BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 256}
 # Own trunks see few windows of a batch.
@@ -26,23 +25,17 @@ EDGE_FRAMES = 4
 class Engine:
     """Detectors with their own trunk run only where they can change what `decision` says."""
 
-    def __init__(
-        self, path: Path, info: ModelInfo, decision: Decision, device: torch.device
-    ) -> None:
-        self.info, self.decision, self.device = info, decision, device
+    def __init__(self, model: Model, decision: Decision, device: torch.device) -> None:
+        self.info, self.decision, self.device = model.info, decision, device
         self.batch_size = BATCH_SIZES[device.type]
-        self.group_of = np.array(info.group_of)
-        self._encoder = bare_encoder(str(info.parts[CLASSIFIER].backbone), info.mel)
-        built = {CLASSIFIER: networks.classifier(self._encoder, len(info.species))}
-        for name, part in info.parts.items():
-            if name != CLASSIFIER:
-                own = bare_encoder(part.backbone, info.mel) if part.backbone else None
-                built[name] = networks.detector(own or self._encoder, shared=own is None)
+        self.group_of = np.array(self.info.group_of)
         bf16 = predicts_in_bf16(device)
-        for name, network in built.items():
-            load_into(network, path, name).place(device, bf16)
+        built = {name: each.place(device, bf16) for name, each in load_networks(model).items()}
         self._classifier = built.pop(CLASSIFIER)
-        self._detectors = {GROUP_NAMES.index(name): network for name, network in built.items()}
+        ends = np.cumsum([len(self.info.parts[name].scopes) for name in built]).tolist()
+        self._detectors = list(
+            zip(starmap(slice, pairwise([0, *ends])), built.values(), strict=True)
+        )
 
     def score(self, windows: LogMel) -> tuple[Floats, Floats]:
         """Species logits [window, species] and outlier logits [window, group]."""
@@ -68,21 +61,23 @@ class Engine:
         log_power = upload(windows, self.device).float()
         silent = (log_power.amax(dim=2) > SILENCE).sum(dim=1) <= EDGE_FRAMES
         power = log_power.exp_()
-        features = self._encoder(_padded(power, self.batch_size))
+        features = self._classifier.features(_padded(power, self.batch_size))
         logits = self._classifier.head(features)[:count]
         # The front end ignores level, so it would make something of digital silence.
         species = logits.masked_fill(silent[:, None], IMPOSSIBLE).cpu().numpy()
         needed = detectors_needed(species, self.group_of, self.decision)
-        outlier = np.full(needed.shape, np.nan, np.float32)
-        for group, detector in self._detectors.items():
-            if detector.encoder is None:
-                outlier[:, group] = detector(features)[:count, 0].cpu().numpy()
+        watched = self.info.watched
+        outputs = np.full((count, len(watched)), np.nan, np.float32)
+        for columns, detector in self._detectors:
+            if detector.shared:
+                outputs[:, columns] = detector(features)[:count].cpu().numpy()
                 continue
-            wanted, size = np.flatnonzero(needed[:, group]), min(self.batch_size, DETECTOR_BATCH)
+            wanted = np.flatnonzero((needed & watched[columns].any(axis=0)).any(axis=1))
+            size = min(self.batch_size, DETECTOR_BATCH)
             for rows in (wanted[first : first + size] for first in range(0, len(wanted), size)):
                 scored = detector(_padded(power[upload(rows, self.device)], size))
-                outlier[rows, group] = scored[: len(rows), 0].cpu().numpy()
-        return species, outlier
+                outputs[rows, columns] = scored[: len(rows)].cpu().numpy()
+        return species, by_group(outputs, watched)
 
 
 def _padded(power: Tensor, size: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Answering a Kaggle test set's rows from window scores."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from birdnd.arrays import Flags, Floats
 from birdnd.formats.kaggle import Row, TestSet, rows_of_file
 from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
-from birdnd.inference.scores import overlapping
+from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
+from birdnd.models.model_file import ModelInfo
+from birdnd.nocall.decision import Decision
 from birdnd.settings import Rule, SubmissionFormat
 from birdnd.terminal import progress_bar
 
@@ -29,36 +32,42 @@ class RowScores:
     problems: dict[Path, str]
 
 
-def score_rows(
-    engine: Engine, test: TestSet, layout: SubmissionFormat, channel: int | None
+def score_test_files(engine: Engine, test: TestSet, channel: int | None) -> Iterator[FileScores]:
+    with progress_bar("Predicting", len(test.files)) as advance:
+        for file in score_files(engine, test.files, engine.info.mel.window_frames, channel):
+            yield file
+            advance()
+
+
+def answer_rows(
+    files: Iterable[FileScores],
+    info: ModelInfo,
+    decision: Decision,
+    test: TestSet,
+    layout: SubmissionFormat,
 ) -> RowScores:
     """A row gets every call, and the best score, of the windows in its stretch."""
-    info = engine.info
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
     answers: dict[Row, tuple[Flags, Floats]] = {}
     problems, unheard = {}, set()
     sampled = set(test.sample.column("row_id")) if test.sample else set()
-    with progress_bar("Predicting", len(test.files)) as advance:
-        for file in score_files(engine, test.files, info.mel.window_frames, channel):
-            verdicts = Verdicts(file, info, engine.decision, info.mel.window_frames)
-            starts, ends = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
-            duration_s = file.duration_ms / 1000
-            if test.rows is None:
-                rows_by_file[file.path] = rows_of_file(
-                    file.path, ends.max(initial=0), layout, sampled
-                )
-            for row in rows_by_file[file.path]:
-                inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
-                calls, scores = verdicts.calls[inside], verdicts.scores[inside]
-                answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
-                if not inside.any():
-                    unheard.add(row)
-                    problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
-            if file.damage:
-                problems[file.path] = file.damage
-            advance()
+    for file in files:
+        verdicts = Verdicts(file, info, decision, info.mel.window_frames)
+        starts, ends = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
+        duration_s = file.duration_ms / 1000
+        if test.rows is None:
+            rows_by_file[file.path] = rows_of_file(file.path, ends.max(initial=0), layout, sampled)
+        for row in rows_by_file[file.path]:
+            inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
+            calls, scores = verdicts.calls[inside], verdicts.scores[inside]
+            answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
+            if not inside.any():
+                unheard.add(row)
+                problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
+        if file.damage:
+            problems[file.path] = file.damage
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
     row_calls, row_scores = zip(*(answers[row] for row in rows), strict=True)
     return RowScores(
@@ -66,7 +75,7 @@ def score_rows(
         info.species,
         np.array(row_calls),
         np.array(row_scores),
-        engine.decision.rule,
+        decision.rule,
         unheard,
         problems,
     )

@@ -1,21 +1,25 @@
 """Rebuilding trained networks from stored weights."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 from birdnd.errors import InputError
 from birdnd.models.backbone import bare_trunk
-from birdnd.models.model_file import read_weights
-from birdnd.models.networks import Encoder, Network
+from birdnd.models.detectors import detector, loudness_gate
+from birdnd.models.model_file import CLASSIFIER, Model, read_weights
+from birdnd.models.networks import Encoder, Network, classifier
 from birdnd.settings import MelSettings
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 def bare_encoder(backbone: str, mel: MelSettings) -> Encoder:
     return Encoder(bare_trunk(backbone), mel.bands, mel.window_frames)
 
 
-def load_into(network: Network, path: Path, part: str) -> Network:
+def load_into(network: Module, path: Path, part: str) -> Module:
     weights = {name: torch.from_numpy(array) for name, array in read_weights(path, part).items()}
     try:
         network.load_state_dict(weights)
@@ -25,3 +29,19 @@ def load_into(network: Network, path: Path, part: str) -> Network:
             "Use the version of timm that they were trained with, or train again."
         ) from error
     return network.eval()
+
+
+def load_networks(model: Model) -> dict[str, Network]:
+    """The classifier, and then each detector."""
+    info = model.info
+    encoder = bare_encoder(str(info.parts[CLASSIFIER].backbone), info.mel)
+    built = {CLASSIFIER: classifier(encoder, len(info.species))}
+    for name, part in info.parts.items():
+        if name == CLASSIFIER or not info.detector:
+            continue
+        if info.detector == "loudness":
+            built[name] = loudness_gate()
+        else:
+            own = bare_encoder(part.backbone, info.mel) if part.backbone else None
+            built[name] = detector(info.detector, len(part.scopes), own or encoder, not own)
+    return {name: load_into(network, *model.sources[name]) for name, network in built.items()}

@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,13 +14,15 @@ from pydantic import ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from birdnd.arrays import Flags
 from birdnd.errors import InputError
 from birdnd.nocall.decision import Decision
+from birdnd.nocall.methods import Scope, watched_groups
 from birdnd.settings import (
-    GROUP_NAMES,
     Frozen,
     GateSettings,
     MelSettings,
+    Method,
     Rule,
     SpeciesName,
     TuneSettings,
@@ -32,22 +36,31 @@ CLASSIFIER = "classifier"
 NETWORK = "network"
 
 
+Weights = dict[str, NDArray[np.generic]]
+
+
 class Part(Frozen):
-    """One network. `backbone` is None for a detector on the classifier's trunk."""
+    """One network. `backbone` is None without a trunk of its own. A classifier has no `scopes`."""
 
     run: str
     backbone: str | None
+    scopes: tuple[Scope, ...] = ()
 
 
 class ModelInfo(Frozen):
-    """`parts` are the classifier and the detectors by group. `auto` means `best_rule`."""
+    """`parts` are the classifier and the networks of the method `detector`.
+
+    `auto` means `best_rule`. `candidates` names all the runs that the parts were chosen from.
+    """
 
     format_version: int = FORMAT_VERSION
     species: tuple[str, ...]
     names: dict[str, SpeciesName]
     group_of: tuple[int, ...]
     mel: MelSettings
+    detector: Method | None
     parts: dict[str, Part]
+    candidates: str
     weights_digest: str
     decisions: dict[Rule, Decision]
     best_rule: Rule
@@ -56,28 +69,63 @@ class ModelInfo(Frozen):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        groups = (
-            len(self.decisions[self.best_rule].cutoffs) if self.best_rule in self.decisions else 0
-        )
+        groups = self.groups if self.best_rule in self.decisions else 0
         sizes = {(len(each.thresholds), len(each.cutoffs)) for each in self.decisions.values()}
         if (
             sizes != {(len(self.species), groups)}
             or len(self.group_of) != len(self.species)
             or not set(self.group_of) <= set(range(groups))
-            or not {CLASSIFIER} <= set(self.parts) <= {CLASSIFIER, *GROUP_NAMES[:groups]}
+            or CLASSIFIER not in self.parts
+            or bool(self.detector) != bool(self.scopes)
+            or not set().union(*self.scopes) <= set(range(len(self.species)))
         ):
             raise ValueError("species, groups and thresholds do not match")
         return self
 
+    @property
+    def groups(self) -> int:
+        return len(self.decisions[self.best_rule].cutoffs)
 
-def digest_weights(weights: Mapping[str, NDArray[np.generic]]) -> str:
+    @property
+    def scopes(self) -> list[Scope]:
+        return [scope for part in self.parts.values() for scope in part.scopes]
+
+    @cached_property
+    def watched(self) -> Flags:
+        """Which groups each of the detectors' outputs speaks for, [output, group]."""
+        return watched_groups(self.scopes, np.array(self.group_of), self.groups)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A description, and for each part the file and prefix of its weights."""
+
+    info: ModelInfo
+    sources: Mapping[str, tuple[Path, str]]
+
+
+def all_weights(sources: Mapping[str, tuple[Path, str]]) -> Weights:
+    """Named <part>.<parameter>."""
+    return {
+        f"{part}.{name}": array
+        for part, source in sources.items()
+        for name, array in read_weights(*source).items()
+    }
+
+
+def digest_weights(weights: Weights) -> str:
     """Stays the same when only thresholds change, so that stored scores stay valid."""
     return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
 
 
-def write_model(path: Path, info: ModelInfo, weights: Mapping[str, NDArray[np.generic]]) -> None:
-    """`weights` are named <part>.<parameter>."""
-    write_bytes(path, save(dict(weights), {METADATA_KEY: info.model_dump_json()}))
+def write_model(path: Path, model: Model) -> None:
+    metadata = {METADATA_KEY: model.info.model_dump_json()}
+    write_bytes(path, save(all_weights(model.sources), metadata))
+
+
+def read_model(path: Path) -> Model:
+    info = read_model_info(path)
+    return Model(info, {part: (path, part) for part in info.parts})
 
 
 def read_model_info(path: Path) -> ModelInfo:
@@ -106,7 +154,7 @@ def read_model_info(path: Path) -> ModelInfo:
         ) from error
 
 
-def read_weights(path: Path, part: str) -> dict[str, NDArray[np.generic]]:
+def read_weights(path: Path, part: str) -> Weights:
     """The tensors named <part>.<name> in a model file or a checkpoint, by name."""
     prefix = f"{part}."
     with safe_open(path, "numpy") as file:

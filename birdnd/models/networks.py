@@ -1,4 +1,4 @@
-"""The classifier and the detectors. All take mel power, [window, frame, band], at any level."""
+"""The classifier and its parts. They take mel power, [window, frame, band], at any level."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ RELATIVE_FLOOR = 1e-2
 # Removing all of each band's mean would also remove a song that fills the window.
 BAND_MEAN_REMOVED = 0.3
 DROPOUT = 0.2
-DETECTOR_WIDTH = 128
 
 
 def level(power: Tensor) -> Tensor:
@@ -60,15 +59,17 @@ class Encoder(nn.Module):
 
 
 class Network(nn.Module):
-    """One logit per species or detector. Without an encoder, it takes another's features."""
+    """One logit per species or detector output. If `shared`, it takes the classifier's features."""
 
-    def __init__(self, encoder: Encoder | None, head: nn.Module) -> None:
+    def __init__(self, encoder: Encoder | None, head: nn.Module, shared: bool = False) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.head = head
+        self.encoder, self.head, self.shared = encoder, head, shared
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.encoder(inputs) if self.encoder else inputs
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.encoder(inputs) if self.encoder else inputs)
+        return self.head(self.features(inputs))
 
     def place(self, device: torch.device, bf16: bool) -> "Network":
         if self.encoder:
@@ -76,23 +77,8 @@ class Network(nn.Module):
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-class OutlierHead(nn.Sequential):
-    """A softmax over normal and outlier, returned as the outlier's log-odds, [window, 1]."""
-
-    def __init__(self, width: int) -> None:
-        hidden = nn.Linear(width, DETECTOR_WIDTH)
-        super().__init__(nn.Dropout(DROPOUT), hidden, nn.ReLU(), nn.Linear(DETECTOR_WIDTH, 2))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features).diff(dim=1)
-
-
 def classifier(encoder: Encoder, species: int) -> Network:
     output = nn.Linear(encoder.width, species)
     # Starting at the share of positives spares the first steps from only learning that.
     nn.init.constant_(output.bias, -torch.tensor(float(species)).log().item())
     return Network(encoder, nn.Sequential(nn.Dropout(DROPOUT), output))
-
-
-def detector(encoder: Encoder, shared: bool) -> Network:
-    return Network(None if shared else encoder, OutlierHead(encoder.width))

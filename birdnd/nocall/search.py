@@ -14,7 +14,7 @@ from birdnd.nocall.decision import (
     vetoed_groups,
 )
 from birdnd.nocall.sweep import Tally, best_accuracy_cutoff, best_f1_threshold
-from birdnd.nocall.validation import Evidence, detector_rows
+from birdnd.nocall.validation import Evidence, Kind
 from birdnd.settings import Objective, Rule
 
 ROUNDS = 2
@@ -30,28 +30,30 @@ LEAST_GAIN = 0.005
 
 @dataclass(frozen=True)
 class Tuned:
-    """`checked_f1` scores each half of the recordings with thresholds from the other half."""
+    """The `checked` calls on each half of the recordings use thresholds from the other half."""
 
     decision: Decision
     f1: float
+    checked_calls: Flags
     checked_f1: float
     auc: float | None
+    cmap: float | None
 
 
 def tune_rules(evidence: Evidence, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
     in_first = np.unique(evidence.recording, return_inverse=True)[1] % 2 == 0
     first, second = evidence.subset(in_first), evidence.subset(~in_first)
     tuned = []
-    plain_auc = evidence.auc("none")
+    plain = evidence.rankings("none")
     for rule in rules:
         decision = search(evidence, rule, objective)
-        f1 = checked = evidence.weighted_f1(decision)
+        calls = evidence.calls(decision)
+        f1 = evidence.weighted_f1(calls)
         if first.weights.any() and second.weights.any():
-            checked = first.weighted_f1(search(second, rule, objective))
-            checked += second.weighted_f1(search(first, rule, objective))
-        tuned.append(
-            Tuned(decision, f1, checked, evidence.auc(rule) if rule == "soft" else plain_auc)
-        )
+            calls[in_first] = first.calls(search(second, rule, objective))
+            calls[~in_first] = second.calls(search(first, rule, objective))
+        rankings = evidence.rankings(rule) if rule == "soft" else plain
+        tuned.append(Tuned(decision, f1, calls, evidence.weighted_f1(calls), *rankings))
     return tuned
 
 
@@ -77,15 +79,18 @@ def search(evidence: Evidence, rule: Rule, objective: Objective) -> Decision:
     if rule not in ("none", "soft"):
         accurate = cutoffs.copy()
         groups = []
+        # A stranger may be taken for normal or not.
+        judged = evidence.kind != Kind.STRANGER
         for group in np.flatnonzero(~np.isnan(evidence.outlier).any(axis=0)).tolist():
-            rows, outliers = detector_rows(evidence.kind, evidence.truth, evidence.group_of, group)
+            normal = evidence.normal[judged, group]
             # A group with no bird among the rows would learn to veto them all.
-            if not outliers.all():
-                scores = evidence.outlier[rows, group]
-                accurate[group] = best_accuracy_cutoff(scores, outliers[rows])[0]
+            if normal.any():
+                accurate[group] = best_accuracy_cutoff(evidence.outlier[judged, group], ~normal)[0]
                 groups.append(group)
         accurate = accurate.clip(-OPEN, OPEN)
-        if objective == "accuracy":
+        if objective == "fixed":
+            cutoffs[~np.isnan(evidence.outlier).any(axis=0)] = 0
+        elif objective == "accuracy":
             cutoffs = accurate
         else:
             # Two starts, because a strict gate pays only together with a lower threshold.

@@ -51,7 +51,9 @@ class Validation:
     def truth(self) -> Flags:
         return self.source & (self.kind == Kind.BIRD)[:, None]
 
-    def evidence(self, outlier: Floats, group_of: Integers, nocall_share: float) -> "Evidence":
+    def evidence(
+        self, outlier: Floats, normal: Flags, group_of: Integers, nocall_share: float
+    ) -> "Evidence":
         """The classifier's rows as threshold search takes them, with the detectors' logits.
 
         A stranger's own species is struck out, since naming it would be no mistake. What is left
@@ -68,16 +70,22 @@ class Validation:
         shares = nocall_share * shares / max(shares.sum(), 1)
         shares[Kind.BIRD] = 1 - nocall_share
         weights = (shares / np.maximum(counts, 1))[self.kind]
-        every = Evidence(logits, outlier, self.truth, weights, self.recording, self.kind, group_of)
+        every = Evidence(
+            logits, outlier, normal, self.truth, weights, self.recording, self.kind, group_of
+        )
         return every.subset(kept)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from."""
+    """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from.
+
+    `normal` [row, group] is what the detectors should say.
+    """
 
     logits: Floats
     outlier: Floats
+    normal: Flags
     truth: Flags
     weights: Floats
     recording: Integers
@@ -91,20 +99,11 @@ class Evidence:
     def calls(self, decision: Decision) -> Flags:
         return decide(self.logits, self.outlier, self.group_of, decision)
 
-    def auc(self, rule: Rule) -> float | None:
+    def rankings(self, rule: Rule) -> tuple[float | None, float | None]:
+        """Macro AUC and cmAP."""
         scores = gated_logits(self.logits, self.outlier, self.group_of, rule)
-        return defined_mean(species_rankings(self.truth, scores)[0])
+        auc, precision = species_rankings(self.truth, scores)
+        return defined_mean(auc), defined_mean(precision)
 
-    def weighted_f1(self, decision: Decision) -> float:
-        """The row F1, or a subset's part of it."""
-        return float(row_f1(self.truth, self.calls(decision)) @ self.weights)
-
-
-def detector_rows(
-    kind: Integers, truth: Flags, group_of: Integers, group: int
-) -> tuple[Flags, Flags]:
-    """Which rows a detector is judged on, and which of all rows are outliers to it.
-
-    A window with any species of the group is normal. A stranger may be taken for either.
-    """
-    return kind != Kind.STRANGER, np.logical_not(truth[:, group_of == group].any(axis=1))
+    def weighted_f1(self, calls: Flags) -> float:
+        return float(row_f1(self.truth, calls) @ self.weights)

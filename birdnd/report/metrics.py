@@ -7,6 +7,8 @@ import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
 
+RESAMPLES = 2000
+
 
 class Comparison(NamedTuple):
     """A model's answers beside the truth. `left_out` counts rows that could not be judged."""
@@ -71,3 +73,22 @@ def summarise(truth: Flags, calls: Flags, scores: Floats) -> dict[str, float | N
         "nocall_recall": share(said_nocall, is_nocall),
         "always_nocall_f1": float(is_nocall.mean()),
     }
+
+
+def weighted_auc(positive: Flags, scores: Floats, weights: Floats) -> float | None:
+    """The chance that a positive row outscores another, where rows count by their weights."""
+    rank = np.unique(scores, return_inverse=True)[1]
+    above, below = (np.bincount(rank, weights * side) for side in (positive, ~positive))
+    pairs = above.sum() * below.sum()
+    return float(above @ (below.cumsum() - below / 2) / pairs) if pairs else None
+
+
+def bootstrap_interval(values: Floats, weights: Floats, units: Integers) -> tuple[float, float]:
+    """The 95% interval of a weighted mean. Rows of one unit are drawn together."""
+    unit = np.unique(units, return_inverse=True)[1]
+    totals, masses = np.bincount(unit, values * weights), np.bincount(unit, weights)
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(totals), size=len(totals)) for _ in range(RESAMPLES))
+    means = [totals[drawn].sum() / mass for drawn in draws if (mass := masses[drawn].sum())]
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(low), float(high)

@@ -37,8 +37,8 @@ def against_annotations(
     missing = annotations.missing if source.is_dir() else []
     if missing:
         warn(f"Annotated but not in {source}: {len(missing)} ({some_of(missing, 3)}).")
-    info, decision = open_model(settings, typed)
-    finder = SpeciesFinder(info)
+    model, decision = open_model(settings, typed)
+    finder = SpeciesFinder(model.info)
     used = {each.label for selections in annotations.selections.values() for each in selections}
     columns = {label: list(finder.find(label)) for label in used}
     others = [
@@ -55,7 +55,7 @@ def against_annotations(
     complete = settings.data.complete and "data.complete" in typed
     parts, problems, skipped = [], {}, 0
     selections_of = {path.absolute(): each for path, each in annotations.selections.items()}
-    with scored_input(settings, source, list(annotations.selections), info, decision) as scored:
+    with scored_input(settings, source, list(annotations.selections), model, decision) as scored:
         for name, verdicts in scored.verdicts():
             spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
             selections = selections_of[verdicts.file.path]
@@ -77,5 +77,5 @@ def against_annotations(
         raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
     if skipped and not complete:
         warn(f"{skipped} windows have no label and are left out. {remedy}")
-    comparison = Comparison(truth, calls, scores, info.species, decision.rule, int(skipped))
+    comparison = Comparison(truth, calls, scores, model.info.species, decision.rule, int(skipped))
     return comparison, not problems and not missing

@@ -79,6 +79,10 @@ def answers_path(settings: Settings) -> Path:
 
 
 def evaluate(scored: RowScores, answers: Answers, settings: Settings, folder: Path) -> Metrics:
+    return write_metrics(folder, against_answers(scored, answers), settings.model, answers.path)
+
+
+def against_answers(scored: RowScores, answers: Answers) -> Comparison:
     answered, present = answers.of(scored.rows, scored.species)
     if len(answered) < len(scored.rows):
         warn(f"{len(scored.rows) - len(answered)} rows have no answer in {answers.path}.")
@@ -114,10 +118,7 @@ def evaluate(scored: RowScores, answers: Answers, settings: Settings, folder: Pa
         asked = np.isin(species, [row.species for row in rows])
         truth, calls, scores = merged[:, asked], calls[first][:, asked], scores[first][:, asked]
         species = [name for name, kept in zip(species, asked, strict=True) if kept]
-    comparison = Comparison(
-        truth, calls, scores, species, scored.rule, len(scored.rows) - len(answered)
-    )
-    return write_metrics(folder, comparison, settings.model, answers.path)
+    return Comparison(truth, calls, scores, species, scored.rule, len(scored.rows) - len(answered))
 
 
 def write_metrics(folder: Path, comparison: Comparison, model: Path, labels: Path) -> Metrics:

@@ -14,9 +14,9 @@ from birdnd.inference.outputs import OWN_SUFFIXES, own_output
 from birdnd.inference.publish import keep_aside
 from birdnd.inference.scores import FileScores
 from birdnd.inference.store import ScoreStore, open_store
-from birdnd.models.model_file import ModelInfo
+from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision, detectors_needed
-from birdnd.settings import GROUP_NAMES, MelSettings, Settings
+from birdnd.settings import MelSettings, Settings
 from birdnd.storage import digest, file_stamp
 from birdnd.terminal import progress_bar, say
 
@@ -43,9 +43,10 @@ def results_folder(settings: Settings, source: Path) -> Path:
 
 @contextmanager
 def scored_input(
-    settings: Settings, source: Path, recordings: list[Path], info: ModelInfo, decision: Decision
+    settings: Settings, source: Path, recordings: list[Path], model: Model, decision: Decision
 ) -> Iterator[ScoredInput]:
     """Score those of the recordings under `source` that are new, changed or lacking."""
+    info = model.info
     base = source if source.is_dir() else source.parent
     paths = {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
     hop_frames = _hop_frames(settings.predict.overlap_s, info.mel)
@@ -76,7 +77,7 @@ def scored_input(
             from birdnd.inference.engine import Engine
             from birdnd.inference.scoring import score_files
 
-            engine = Engine(settings.model, info, decision, choose_device(settings.device))
+            engine = Engine(model, decision, choose_device(settings.device))
             with progress_bar("Predicting", len(wanted)) as advance:
                 for file in score_files(engine, list(wanted), hop_frames, settings.predict.channel):
                     name = wanted[file.path]
@@ -108,7 +109,6 @@ def _is_lacking(file: FileScores | None, info: ModelInfo, decision: Decision) ->
     """Also if a failure may have passed, or a new threshold needs a detector that was skipped."""
     if not file or not file.length or file.damage.startswith(STOPPED_EARLY):
         return True
-    present = [name in info.parts for name in GROUP_NAMES[: len(decision.cutoffs)]]
-    skipped = np.isnan(file.outlier) & present
+    skipped = np.isnan(file.outlier) & info.watched.any(axis=0)
     needed = skipped.any() and detectors_needed(file.logits, np.array(info.group_of), decision)
     return bool((skipped & needed).any())

@@ -32,9 +32,10 @@ def main(jobs: Sequence[Job]) -> bool:
     summaries = []
     for job, settings, source in zip(jobs, each, sources, strict=True):
         recordings = require_audio(source, "input")
-        info, decision = open_model(settings, job.overrides)
+        model, decision = open_model(settings, job.overrides)
+        info = model.info
         with (
-            scored_input(settings, source, recordings, info, decision) as scored,
+            scored_input(settings, source, recordings, model, decision) as scored,
             publishing(scored.results, scored.store) as staging,
         ):
             summary = write_outputs(staging, scored.verdicts(), info, settings.predict)

@@ -9,7 +9,14 @@ import pandas as pd
 
 from birdnd.arrays import Flags, Integers
 from birdnd.config import Job
-from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset, build_dataset
+from birdnd.corpus.dataset import (
+    NEGATIVE_CLIP,
+    NOCALL_CLIP,
+    NOISE_CLIP,
+    UNLABELLED_CLIP,
+    Dataset,
+    build_dataset,
+)
 from birdnd.corpus.sources import list_sources
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.record import check_fits, write_record
@@ -20,6 +27,7 @@ from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
 MOST_SPECIES_SHOWN = 40
+NO_VERDICT = (NEGATIVE_CLIP, UNLABELLED_CLIP)
 
 
 @dataclass(frozen=True)
@@ -79,8 +87,11 @@ def prepare(settings: Settings, before_decoding: Callable[[], None] = lambda: No
     settings.out.mkdir(parents=True, exist_ok=True)
     for note in listing.notes:
         warn(note)
-    if settings.data.unlabelled:
-        warn("data.unlabelled is recorded, but none of the present methods learns from it.")
+    if share := settings.data.label_noise:
+        warn(
+            f"data.label_noise will {settings.data.label_noise_kind} {share:.0%} of the training "
+            "labels on purpose. Set it to 0 for a model that is to be used."
+        )
     if listing.missing:
         warn(
             f"Listed in a table but not found, and left out: {len(listing.missing)} "
@@ -98,11 +109,16 @@ def record(settings: Settings, prepared: Prepared) -> None:
         "file": [clip.name for clip in dataset.clips],
         "start_s": [dataset.start_s(clip) for clip in range(len(dataset.clips))],
         "birds": [
-            " ".join(map(spell, clip.species)) or ("" if clip.absent else NOCALL)
-            for clip in dataset.clips
+            " ".join(map(spell, clip.species)) or ("" if primary in NO_VERDICT else NOCALL)
+            for clip, primary in zip(dataset.clips, dataset.primary, strict=True)
         ],
         "fold": dataset.fold,
     }
+    if settings.data.label_noise:
+        split["taught"] = [
+            " ".join(spell(dataset.species[each]) for each in row if each >= 0)
+            for row in dataset.taught
+        ]
     write_table(settings.out / "split.csv", pd.DataFrame(split), text=["file"])
     write_table(settings.out / "species.csv", species_table(dataset), text=["species"])
     write_record(settings, prepared.listing, dataset.names)
@@ -129,8 +145,9 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
     say(
         f"{len(dataset.species)} species in {birds.sum()} clips ({hours:.2f} hours, "
         f"{(birds & dataset.held_out).sum()} held out); "
-        f"{(dataset.primary == NOCALL_CLIP).sum()} nocall and "
-        f"{(dataset.primary == NOISE_CLIP).sum()} noise clips"
+        f"{(dataset.primary == NOCALL_CLIP).sum()} nocall, "
+        f"{(dataset.primary == NOISE_CLIP).sum()} noise and "
+        f"{(dataset.primary == UNLABELLED_CLIP).sum()} unlabelled clips"
     )
     table = species_table(dataset)
     folded = table.species.str.casefold().str.replace(r"[\W_]", "", regex=True)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from birdnd.config import Job, Role
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
+from birdnd.nocall.methods import network_scopes
 from birdnd.nocall.search import Tuned
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import Metrics, answers_path, evaluate, show_metrics
 from birdnd.stages.prepare import Prepared, prepare_each
 from birdnd.stages.submit import submit
-from birdnd.stages.train_detector import filled_groups
 from birdnd.stages.training import (
+    check_detector,
     check_shared_backbone,
     check_trainable,
     make_current,
+    shares_trunk,
     train,
     train_recorded,
     try_backbones,
@@ -37,6 +39,8 @@ def main(jobs: Sequence[Job]) -> bool:
     classifiers = [task.classifier for task in tasks]
     own = [task.detector for task in tasks if task.detector.detector.trunk == "own"]
     corpora = prepare_each(classifiers, before_decoding=lambda: try_backbones(classifiers + own))
+    for task, prepared in zip(tasks, corpora, strict=True):
+        check_detector(task.detector, prepared.dataset)
     outcomes = []
     for job, task, prepared in zip(jobs, tasks, corpora, strict=True):
         if job.swept:
@@ -82,9 +86,9 @@ def _run(task: _Task, prepared: Prepared) -> tuple[Tuned, Metrics | None, bool]:
     settings, dataset = task.classifier, prepared.dataset
     classifier = train_recorded(settings, prepared)
     make_current(settings, prepared, classifier)
-    parent = classifier if task.detector.detector.trunk == "shared" else None
-    for group in filled_groups(dataset):
-        train(task.detector, dataset, group, parent)
+    parent = classifier if shares_trunk(task.detector) else None
+    for part in network_scopes(task.detector.detector, dataset.group_of):
+        train(task.detector, dataset, part, parent)
     scored = metrics = None
     # Another `run` must not replace the model between the tuning and its use.
     with exclusive(settings.out / "locks" / "model", f"using {settings.model}"):

@@ -8,7 +8,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import TestSet, read_test_set, species_columns, submission_table
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
-from birdnd.inference.rows import RowScores, score_rows
+from birdnd.inference.rows import RowScores, answer_rows, score_test_files
 from birdnd.settings import Settings, SubmissionFormat
 from birdnd.stages.model import open_model
 from birdnd.storage import write_bytes
@@ -58,8 +58,9 @@ def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScor
 
 def score_test_set(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores:
     device = choose_device(settings.device)
-    engine = Engine(settings.model, *open_model(settings, typed), device)
-    scored = score_rows(engine, test, _layout(settings, test), settings.predict.channel)
+    model, decision = open_model(settings, typed)
+    files = score_test_files(Engine(model, decision, device), test, settings.predict.channel)
+    scored = answer_rows(files, model.info, decision, test, _layout(settings, test))
     warn_of_files("Replace these recordings; rows without audio say nocall", scored.problems)
     return scored
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from birdnd.config import Job
-from birdnd.corpus.dataset import Dataset
+from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
 from birdnd.experiment.runs import Run, RunConfig, find_current_classifier, set_current_classifier
 from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone, starting_trunk
+from birdnd.models.model_file import CLASSIFIER
 from birdnd.models.networks import Encoder
 from birdnd.settings import Recipe, Settings
 from birdnd.stages.prepare import Prepared, record
@@ -24,10 +25,27 @@ def check_trainable(settings: Settings) -> None:
 
 
 def check_shared_backbone(detector: Settings, classifier_backbone: str) -> None:
-    if detector.detector.trunk == "shared" and detector.backbone.name != classifier_backbone:
+    if shares_trunk(detector) and detector.backbone.name != classifier_backbone:
         raise InputError(
             f"A detector on the classifier's trunk uses {classifier_backbone}. "
             f"Add detector.trunk=own to give it {detector.backbone.name}."
+        )
+
+
+def shares_trunk(detector: Settings) -> bool:
+    return detector.detector.trunk == "shared" and detector.detector.name != "loudness"
+
+
+def check_detector(settings: Settings, dataset: Dataset) -> None:
+    """That the corpus has what the nocall method learns from."""
+    if settings.detector.name == "supervised" and not (dataset.primary == NOCALL_CLIP).any():
+        raise InputError(
+            "detector=supervised learns from recordings that hold no target species. "
+            "Name their folder with data.nocall=, and train the classifier with it too."
+        )
+    if settings.detector.name == "arcface" and settings.loss.name == "nnpu":
+        raise InputError(
+            "nnPU needs a choice of two classes, which arcface lacks. Set another loss=."
         )
 
 
@@ -39,12 +57,12 @@ def try_backbones(each: Sequence[Settings]) -> None:
 
 
 def train_recorded(
-    settings: Settings, prepared: Prepared, group: str | None = None, parent: Run | None = None
+    settings: Settings, prepared: Prepared, part: str = CLASSIFIER, parent: Run | None = None
 ) -> Run:
     """Train, recording the corpus first unless that could strand a classifier that works."""
     if find_current_classifier(settings.out) is None:
         record(settings, prepared)
-    return train(settings, prepared.dataset, group, parent)
+    return train(settings, prepared.dataset, part, parent)
 
 
 def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> None:
@@ -52,20 +70,21 @@ def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> Non
     set_current_classifier(settings.out, classifier)
 
 
-def train(
-    settings: Settings, dataset: Dataset, group: str | None = None, parent: Run | None = None
-) -> Run:
-    """Train the classifier, or the detector of `group`, on the trunk of `parent` if given."""
+def train(settings: Settings, dataset: Dataset, part: str, parent: Run | None) -> Run:
+    """Train the classifier or one network of a nocall method, on `parent`'s trunk if given."""
     recipe = {name: getattr(settings, name) for name in Recipe.model_fields}
     if parent:
         recipe["backbone"] = parent.config.backbone
+    data = settings.data
     config = RunConfig(
         **recipe,
         dataset=dataset.name,
+        unlabelled=dataset.unlabelled_name if settings.uses_unlabelled else None,
+        label_noise=f"{data.label_noise_kind} {data.label_noise:g}" if data.label_noise else "none",
         mel=settings.mel,
         seed=settings.seed,
-        group=group,
-        detector=settings.detector if group else None,
+        part=part,
+        detector=None if part == CLASSIFIER else settings.detector,
         parent=parent.name if parent else None,
     )
     return complete_run(settings.out, config, dataset, choose_device(settings.device))

@@ -1,27 +1,27 @@
 """`tune`: search thresholds on the stored validation logits, and write the model file."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import get_args
+from collections.abc import Sequence
 
 import numpy as np
 
 from birdnd.config import Job
-from birdnd.errors import InputError
+from birdnd.errors import InputError, some_of
+from birdnd.experiment.gates import Gate, best_gates
 from birdnd.experiment.record import recorded_names
-from birdnd.experiment.runs import Run, best_detectors, current_classifier
+from birdnd.experiment.runs import Run, current_classifier
 from birdnd.models.model_file import (
-    CLASSIFIER,
     NETWORK,
+    Model,
     ModelInfo,
     Part,
+    all_weights,
     digest_weights,
-    read_weights,
     write_model,
 )
 from birdnd.nocall.search import Tuned, best_rule, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
-from birdnd.settings import GROUP_NAMES, MelSettings, Rule, Settings
+from birdnd.settings import MelSettings, Rule, Settings
+from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn
 
 NOCALL_TITLES = {Kind.STRANGER: "other birds", Kind.NOISE: "noise", Kind.NOCALL: "nocall audio"}
@@ -44,10 +44,6 @@ def show_sweep(jobs: Sequence[Job], results: Sequence[Tuned]) -> None:
     show_table("Sweep, scored on validation", ("job", "gate", "row F1", "cross-checked"), rows)
 
 
-def chosen_runs(out: Path, classifier: Run) -> dict[str, Run]:
-    return {CLASSIFIER: classifier, **best_detectors(out, classifier)}
-
-
 def check_model_path(settings: Settings) -> None:
     if settings.model.suffix != ".safetensors":
         raise InputError(
@@ -58,33 +54,72 @@ def check_model_path(settings: Settings) -> None:
 def tune(settings: Settings, classifier: Run) -> Tuned:
     """Search the thresholds, and write the model file."""
     check_model_path(settings)
-    runs = chosen_runs(settings.out, classifier)
-    tuned, rule = search_rules(settings, runs)
-    weights = {
-        f"{part}.{name}": array
-        for part, run in runs.items()
-        for name, array in read_weights(run.checkpoint(), NETWORK).items()
-    }
+    model, chosen = tuned_model(settings, classifier)
+    write_model(settings.model, model)
+    say(f"Wrote {settings.model}, with gate.rule={chosen.decision.rule}")
+    return chosen
+
+
+def candidates_name(classifier: Run, gates: Sequence[Gate]) -> str:
+    """Changes when `tune` has other runs to choose from."""
+    return digest([classifier.name, *(run.name for gate in gates for run in gate.detectors)])
+
+
+def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
+    """The classifier with the nocall method that does best, and the rule that `gate.rule` means."""
+    every = best_gates(settings.out, classifier)
+    gates = [gate for gate in every if settings.gate.detector in ("auto", gate.method)]
+    gates = [
+        gate
+        for gate in gates or [Gate(classifier)]
+        if settings.gate.rule in ("auto", *gate.rules())
+    ]
+    if not gates:
+        raise lacking_detectors(settings.gate.rule)
+    trials = [_Trial(gate, settings) for gate in gates]
+    trial = max(trials, key=_Trial.merit)
+    if len(trials) > 1:
+        rows = [
+            (
+                each.gate.method,
+                len(each.gate.detectors),
+                each.chosen.decision.rule,
+                each.chosen.checked_f1,
+            )
+            for each in trials
+        ]
+        show_table("Nocall methods", ("detector", "networks", "gate", "cross-checked"), rows)
+    trial.report(settings)
+    model = assemble(settings, trial.gate, trial.tuned, candidates_name(classifier, every))
+    return model, trial.chosen
+
+
+def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates: str = "") -> Model:
+    result = gate.classifier.result
+    sources = {part: (run.weights(), NETWORK) for part, run in gate.runs.items()}
     info = ModelInfo(
-        species=classifier.result.species,
+        species=result.species,
         names=recorded_names(settings.out),
-        group_of=classifier.result.group_of,
-        mel=classifier.config.mel,
+        group_of=result.group_of,
+        mel=gate.classifier.config.mel,
+        detector=gate.method,
         parts={
             part: Part(
-                run=run.name, backbone=None if run.config.parent else run.config.backbone.name
+                run=run.name,
+                backbone=run.config.backbone.name if run.config.has_trunk else None,
+                scopes=run.result.scopes,
             )
-            for part, run in runs.items()
+            for part, run in gate.runs.items()
         },
-        weights_digest=digest_weights(weights),
+        candidates=candidates,
+        # The loudness gate has no weights, so the method has to count as well.
+        weights_digest=digest([digest_weights(all_weights(sources)), gate.method]),
         decisions={each.decision.rule: each.decision for each in tuned},
         best_rule=best_rule(tuned),
         gate=settings.gate,
         tune=settings.tune,
     )
-    write_model(settings.model, info, weights)
-    say(f"Wrote {settings.model}, with gate.rule={rule}")
-    return next(each for each in tuned if each.decision.rule == rule)
+    return Model(info, sources)
 
 
 def lacking_detectors(rule: str) -> InputError:
@@ -94,40 +129,41 @@ def lacking_detectors(rule: str) -> InputError:
     )
 
 
-def search_rules(settings: Settings, runs: Mapping[str, Run]) -> tuple[list[Tuned], Rule]:
-    """Every rule that the runs allow, tuned, and the one that `gate.rule` means."""
-    result = runs[CLASSIFIER].result
-    say(f"Tuning {', '.join(run.name for run in runs.values())}")
-    if lacking := sorted({GROUP_NAMES[group] for group in result.group_of} - set(runs)):
-        say(f"No detector fits this classifier for group {', '.join(lacking)}")
-    rules: Sequence[Rule] = get_args(Rule) if len(runs) > 1 else ["none"]
-    # `all` waits for every group's detector to object.
-    rules = [rule for rule in rules if rule != "all" or not lacking]
-    if settings.gate.rule not in ("auto", *rules):
-        raise lacking_detectors(settings.gate.rule)
+class _Trial:
+    """One gate with all its rules tuned."""
 
-    evidence = _evidence(runs, settings.tune.nocall_share)
-    tuned = tune_rules(evidence, rules, settings.tune.objective)
-    rule = best_rule(tuned) if settings.gate.rule == "auto" else settings.gate.rule
-    chosen = tuned[rules.index(rule)]
-    if not evidence.truth.any():
-        warn(
-            "No bird could be held out, so nothing was tuned: the threshold is 0.5. Add recordings."
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        self.gate, self.evidence = gate, gate.evidence(settings.tune.nocall_share)
+        self.tuned = tune_rules(self.evidence, gate.rules(), settings.tune.objective)
+        rule = best_rule(self.tuned) if settings.gate.rule == "auto" else settings.gate.rule
+        self.chosen = self.tuned[gate.rules().index(rule)]
+
+    def merit(self) -> tuple[float, float]:
+        """Where no method helps, the nearest one is kept, so that `gate.rule=` can still try it."""
+        gated = [each.checked_f1 for each in self.tuned[1:]]
+        return self.chosen.checked_f1, max(gated, default=0)
+
+    def report(self, settings: Settings) -> None:
+        gate, evidence = self.gate, self.evidence
+        say(f"Tuning {some_of([run.name for run in gate.runs.values()])}")
+        if lacking := gate.unguarded_groups():
+            method = "" if settings.gate.detector == "auto" else f"{settings.gate.detector} "
+            say(f"No {method}detector fits this classifier for group {', '.join(lacking)}")
+        if not evidence.truth.any():
+            warn(
+                "No bird could be held out, so nothing was tuned: the threshold is 0.5. "
+                "Add recordings."
+            )
+            return
+        _show(
+            self.tuned,
+            self.chosen.decision.rule,
+            evidence,
+            settings.tune.nocall_share,
+            gate.classifier.config.mel,
         )
-    else:
-        _show(tuned, rule, evidence, settings.tune.nocall_share, runs[CLASSIFIER].config.mel)
-        if not evidence.calls(chosen.decision).any():
+        if not evidence.calls(self.chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
-    return tuned, rule
-
-
-def _evidence(runs: Mapping[str, Run], nocall_share: float) -> Evidence:
-    result, validation = runs[CLASSIFIER].result, runs[CLASSIFIER].validation()
-    outlier = np.full((len(validation.kind), result.groups), np.nan, np.float32)
-    for group, name in enumerate(GROUP_NAMES[: result.groups]):
-        if name in runs:
-            outlier[:, group] = runs[name].validation().logits[:, 0]
-    return validation.evidence(outlier, np.array(result.group_of), nocall_share)
 
 
 def _show(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from birdnd.models.loading import load_into
 from birdnd.models.model_file import NETWORK, read_weights
@@ -14,19 +14,40 @@ from birdnd.storage import write_bytes
 
 
 def save_checkpoint(
-    path: Path, network: Network, optimiser: torch.optim.Optimizer, losses: Tensor
+    path: Path,
+    network: Network,
+    criterion: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    losses: Tensor,
 ) -> None:
     """`losses` has a value for each step taken, so its length is where to resume."""
-    tensors = {f"{NETWORK}.{name}": value for name, value in network.state_dict().items()}
+    tensors = _named(network)
+    tensors |= {f"criterion.{name}": value for name, value in criterion.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
     tensors["history.loss"] = losses
+    _write(path, tensors)
+
+
+def save_network(path: Path, network: Network) -> None:
+    """What is kept of a finished training."""
+    _write(path, _named(network))
+
+
+def _named(network: Network) -> dict[str, Tensor]:
+    return {f"{NETWORK}.{name}": value for name, value in network.state_dict().items()}
+
+
+def _write(path: Path, tensors: dict[str, Tensor]) -> None:
     write_bytes(path, save({name: value.cpu().contiguous() for name, value in tensors.items()}))
 
 
-def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer) -> Tensor:
+def restore_checkpoint(
+    path: Path, network: Network, criterion: nn.Module, optimiser: torch.optim.Optimizer
+) -> Tensor:
     """Load the state, and return the losses so far."""
     load_into(network, path, NETWORK)
+    load_into(criterion, path, "criterion")
     parameters = [each for group in optimiser.param_groups for each in group["params"]]
     states: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, array in read_weights(path, "optimiser").items():

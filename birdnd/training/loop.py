@@ -14,11 +14,11 @@ from birdnd.devices import keep_freed_memory
 from birdnd.errors import InputError
 from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
-from birdnd.settings import CrossEntropySettings, Recipe
+from birdnd.settings import PlainLossSettings, Recipe
 from birdnd.terminal import progress_bar
 from birdnd.training.batches import BatchSource
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
-from birdnd.training.losses import binary_loss
+from birdnd.training.criteria import Criterion
 
 WARM_UP_SHARE = 0.05
 # Looking at the loss makes the host wait for the GPU, so it is done seldom.
@@ -38,30 +38,34 @@ class Plan:
     metrics: Path
 
 
-def fit(network: Network, batches: BatchSource, plan: Plan) -> None:
-    """Train `network` on its device, going on from the checkpoint if there is one."""
+def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan) -> float | None:
+    """Train `network` on its device, going on from the checkpoint if there is one.
+
+    Returns the seconds that all steps take at the pace of those that were left, if any were.
+    """
     train = plan.recipe.train
     device = next(network.parameters()).device
     _tune_for(network, device)
+    criterion.to(device)
+    warm_up = PlainLossSettings(name="ce", balance=plan.recipe.loss.balance)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=train.weight_decay, fused=True)
     rates = train.lr * _schedule(plan.steps)
     losses = torch.zeros(plan.steps, device=device)
     first = 0
     if plan.checkpoint.exists():
-        so_far = restore_checkpoint(plan.checkpoint, network, optimiser)
+        so_far = restore_checkpoint(plan.checkpoint, network, criterion, optimiser)
         first = len(so_far)
         losses[:first] = so_far
 
     network.train()
-    saved_at = time.monotonic()
+    began = saved_at = time.monotonic()
     with progress_bar(plan.title, plan.steps, first) as advance:
         for step in range(first, plan.steps):
             # Seeding each step makes a resumed run equal an unbroken one.
             rng = np.random.default_rng([plan.seed, step])
             torch.manual_seed(int(rng.integers(2**63)))
-            inputs, targets = batches(rng)
-            kind = CrossEntropySettings(name="ce") if step < plan.ce_steps else plan.recipe.loss
-            loss = binary_loss(network(inputs), targets, kind).mean()
+            kind = warm_up if step < plan.ce_steps else plan.recipe.loss
+            loss = criterion(network, batches(rng), kind)
             optimiser.param_groups[0]["lr"] = float(rates[step])
             optimiser.zero_grad()
             loss.backward()
@@ -76,9 +80,11 @@ def fit(network: Network, batches: BatchSource, plan: Plan) -> None:
             if due:
                 history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
                 write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
-                save_checkpoint(plan.checkpoint, network, optimiser, losses[:done])
+                save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
                 saved_at = time.monotonic()
     network.eval()
+    left = plan.steps - first
+    return (time.monotonic() - began) * plan.steps / left if left else None
 
 
 def require_finite(values: Tensor, title: str) -> None:

@@ -15,7 +15,10 @@ class Pool:
 
     def __init__(self, dataset: Dataset, clips: Integers, balance: float = 0.0) -> None:
         self.clips = clips
-        _, kind, counts = np.unique(dataset.primary[clips], return_inverse=True, return_counts=True)
+        strata = np.where(
+            dataset.primary[clips] < 0, dataset.primary[clips], dataset.taught[clips, 0]
+        )
+        _, kind, counts = np.unique(strata, return_inverse=True, return_counts=True)
         self._cumulative = np.cumsum(counts[kind].astype(float) ** -balance)
 
     def __len__(self) -> int:

@@ -1,2 +1,3 @@
 # Cross-entropy per species is the usual binary cross-entropy.
 name: ce
+balance: 0

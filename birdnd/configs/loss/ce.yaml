@@ -1,1 +1,2 @@
 name: ce
+balance: 0

@@ -1,2 +1,3 @@
 name: lq
 q: 0.3
+balance: 0

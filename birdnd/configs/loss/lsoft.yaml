@@ -1,2 +1,3 @@
 name: lsoft
 beta: 0.7
+balance: 0

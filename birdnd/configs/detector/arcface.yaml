@@ -1,0 +1,5 @@
+name: arcface
+trunk: shared
+margin: 0.3
+scale: 16
+clean: 0.2

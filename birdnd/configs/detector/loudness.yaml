@@ -1,0 +1,2 @@
+name: loudness
+trunk: shared

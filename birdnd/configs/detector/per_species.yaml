@@ -1,0 +1,2 @@
+name: per_species
+trunk: shared

@@ -1,0 +1,2 @@
+name: supervised
+trunk: shared

@@ -1,0 +1,3 @@
+name: focal
+gamma: 0.5
+balance: 0

@@ -1,0 +1,2 @@
+name: mae
+balance: 0.5

@@ -1,0 +1,2 @@
+name: nce
+balance: 0.5

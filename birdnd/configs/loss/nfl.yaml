@@ -1,0 +1,3 @@
+name: nfl
+gamma: 0.5
+balance: 0.5

@@ -1,0 +1,2 @@
+name: nmae
+balance: 0.5

@@ -1,0 +1,4 @@
+name: nnpu
+base: ce
+prior: null
+balance: 0

@@ -1,0 +1,2 @@
+name: nrce
+balance: 0.5

@@ -1,0 +1,2 @@
+name: rce
+balance: 0.5

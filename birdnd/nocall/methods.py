@@ -1,0 +1,74 @@
+"""What the nocall methods have in common.
+
+A method is one or more networks. Each output of each has a scope: the species that are normal
+to it. Tuning, the model file and prediction know no more of a method than that.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.nocall.validation import Evidence, Validation
+from birdnd.settings import GROUP_NAMES, DetectorSettings
+
+Scope = tuple[int, ...]
+
+
+def network_scopes(
+    detector: DetectorSettings, group_of: Integers, group: str | None = None
+) -> dict[str, tuple[Scope, ...]]:
+    """The method's networks by name, with the scopes of their outputs.
+
+    Where they divide the species between them, `group` picks that group's.
+    """
+    everyone = tuple(range(len(group_of)))
+    wanted = [each for each in everyone if group in (None, GROUP_NAMES[group_of[each]])]
+    if detector.name == "oe":
+        return {
+            GROUP_NAMES[each]: (tuple(np.flatnonzero(group_of == each).tolist()),)
+            for each in np.unique(group_of[wanted])
+        }
+    if detector.name == "per_species" and detector.trunk == "own":
+        return {f"species{each}": ((each,),) for each in wanted}
+    if detector.name in ("per_species", "arcface"):
+        return {detector.name: tuple((each,) for each in everyone)}
+    return {detector.name: (everyone,)}
+
+
+def is_normal(truth: Flags, scopes: Sequence[Scope]) -> Flags:
+    """Whether each window holds a species of each scope, [window, output]."""
+    normal = [truth[:, list(scope)].any(axis=1) for scope in scopes]
+    return np.array(normal, bool).reshape(len(scopes), len(truth)).T
+
+
+def watched_groups(scopes: Iterable[Scope], group_of: Integers, groups: int) -> Flags:
+    """Which groups each output speaks for, [output, group]."""
+    return np.array(
+        [np.bincount(group_of[list(scope)], minlength=groups) > 0 for scope in scopes], bool
+    ).reshape(-1, groups)
+
+
+def by_group(outputs: Floats, watched: Flags) -> Floats:
+    """Outlier logits [window, group]: a group objects only as much as its mildest output.
+
+    NaN where no output speaks for the group, or one that does was not run.
+    """
+    outlier = np.full((len(outputs), watched.shape[1]), np.nan, np.float32)
+    for group in np.flatnonzero(watched.any(axis=0)):
+        outlier[:, group] = outputs[:, watched[:, group]].min(axis=1)
+    return outlier
+
+
+def group_evidence(
+    validation: Validation,
+    outputs: Floats,
+    scopes: Sequence[Scope],
+    group_of: Integers,
+    groups: int,
+    nocall_share: float,
+) -> Evidence:
+    """A classifier's validation beside the `outputs` [row, output] of its detectors."""
+    watched = watched_groups(scopes, group_of, groups)
+    normal = is_normal(validation.truth, scopes) @ watched
+    return validation.evidence(by_group(outputs, watched), normal, group_of, nocall_share)

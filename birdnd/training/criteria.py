@@ -1,0 +1,94 @@
+"""What a training step minimises: a loss applied to a network's outputs for a batch."""
+
+import torch
+from torch import Tensor, nn
+
+from birdnd.models.detectors import ArcFaceHead
+from birdnd.models.networks import Network
+from birdnd.settings import (
+    AnlSettings,
+    ArcFaceSettings,
+    LossSettings,
+    NnpuSettings,
+)
+from birdnd.training.batches import Batch
+from birdnd.training.losses import binary_losses, class_losses, nnpu_risk
+
+PRIOR_SMOOTHING = 0.02
+# An estimated prior feeds on itself, so it would otherwise collapse to 0 or run away to 1.
+# The floor is relative to the share of labelled positives, which falls with the species count.
+LEAST_PRIOR_RATIO, MOST_PRIOR = 0.1, 0.5
+
+
+class Criterion(nn.Module):
+    """Its buffers are kept in the checkpoint."""
+
+    def forward(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
+        value = self.of_outputs(network, batch, loss)
+        if isinstance(loss, AnlSettings):
+            # `value` is a mean over outputs, and must not lose ground as there are more of them.
+            size = torch.stack([weights.abs().sum() for weights in network.parameters()]).sum()
+            value = value + loss.delta * size / batch.targets.shape[1]
+        return value
+
+    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
+        raise NotImplementedError
+
+
+class Presence(Criterion):
+    """A choice of present or absent for each output.
+
+    A detector's logits are for absent, and its two classes always weigh alike.
+    """
+
+    prior: Tensor
+
+    def __init__(self, is_detector: bool = False) -> None:
+        super().__init__()
+        self.is_detector = is_detector
+        self.register_buffer("prior", torch.zeros(()))
+
+    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
+        logits = network(batch.inputs)
+        logits, balance = (-logits, 1.0) if self.is_detector else (logits, loss.balance)
+        if_present, if_absent = binary_losses(logits, loss)
+        present, absent = batch.targets.nan_to_num(), (1 - batch.targets).nan_to_num()
+        weight = (absent.sum().clamp(min=1) / present.sum().clamp(min=1)) ** balance
+        if not isinstance(loss, NnpuSettings):
+            return (weight * present * if_present + absent * if_absent).mean()
+        unlabelled = absent * batch.unlisted[:, None]
+        risk = nnpu_risk(
+            weight * _mean(if_present, present),
+            _mean(if_absent, present),
+            _mean(if_absent, unlabelled),
+            self._prior(loss, _mean(logits >= 0, unlabelled), present.mean()),
+        )
+        known = weight * present * if_present + (absent - unlabelled) * if_absent
+        return known.mean() + unlabelled.mean() * risk
+
+    def _prior(self, loss: NnpuSettings, called: Tensor, labelled: Tensor) -> Tensor:
+        if loss.prior:
+            return self.prior.fill_(loss.prior)
+        self.prior.lerp_(called, PRIOR_SMOOTHING)
+        return self.prior.maximum(LEAST_PRIOR_RATIO * labelled).clamp(max=MOST_PRIOR)
+
+
+class AngularMargin(Criterion):
+    """ArcFace: a softmax over species on cosines, with the labelled ones' angles widened."""
+
+    def __init__(self, settings: ArcFaceSettings) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
+        assert isinstance(network.head, ArcFaceHead)
+        cosines = network.head.to_centres(network.head.embed(network.features(batch.inputs)))
+        # The slope of acos is infinite at both ends, and past pi a wider angle would score better.
+        angles = cosines.clamp(-0.9999, 0.9999).acos() + self.settings.margin * batch.targets
+        log_p = (self.settings.scale * angles.clamp(max=torch.pi).cos()).log_softmax(dim=1)
+        shares = batch.targets / batch.targets.sum(dim=1, keepdim=True).clamp(min=1)
+        return (shares * class_losses(log_p, loss)).mean()
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1)

@@ -1,0 +1,132 @@
+"""What each kind of network learns from, and by which criterion."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from birdnd.devices import has_fast_bf16, predicts_in_bf16
+from birdnd.experiment.runs import RunConfig, RunFolder
+from birdnd.models.backbone import starting_trunk
+from birdnd.models.detectors import ArcFaceHead, detector, loudness_gate
+from birdnd.models.loading import bare_encoder, load_into
+from birdnd.models.model_file import NETWORK
+from birdnd.models.networks import Encoder, Network, classifier
+from birdnd.nocall.methods import Scope, network_scopes
+from birdnd.settings import ArcFaceSettings
+from birdnd.storage import digest
+from birdnd.terminal import say
+from birdnd.training.bank import fill_bank
+from birdnd.training.batches import (
+    Batch,
+    BatchSource,
+    Scenes,
+    classifier_batches,
+    detector_batches,
+    single_bird_batches,
+)
+from birdnd.training.criteria import AngularMargin, Criterion, Presence
+from birdnd.training.frames import FrameStore
+from birdnd.training.loop import Plan, fit
+
+TIMED_WINDOWS = 8
+
+
+class Learner:
+    """The network that `config` names. `parent` holds the weights of a trunk that it shares."""
+
+    def __init__(self, config: RunConfig, store: FrameStore, parent: Path | None) -> None:
+        self.config, self.store = config, store
+        self.title = f"Detector {config.part}" if config.detector else "Classifier"
+        self.scopes: tuple[Scope, ...] = ()
+        self.seed = config.seed
+        if config.detector:
+            self.scopes = network_scopes(config.detector, store.dataset.group_of)[config.part]
+            self.seed += int(digest(config.part)[:6], 16) << 32
+        torch.manual_seed(self.seed)
+        self.encoder = self._encoder(parent) if config.learns else None
+        if not self.encoder:
+            self.network = loudness_gate()
+        elif config.detector:
+            self.network = detector(
+                config.detector.name, len(self.scopes), self.encoder, bool(parent)
+            )
+        else:
+            self.network = classifier(self.encoder, len(store.dataset.species))
+
+    def _encoder(self, parent: Path | None) -> Encoder:
+        config, mel = self.config, self.config.mel
+        if parent is None:
+            return Encoder(starting_trunk(config.backbone), mel.bands, mel.window_frames)
+        encoder = bare_encoder(config.backbone.name, mel)
+        shared = classifier(encoder, len(self.store.dataset.species))
+        load_into(shared, parent, NETWORK).place(self.store.device, bf16=False)
+        return encoder
+
+    def learn(self, folder: RunFolder) -> float | None:
+        """Train, and return the seconds that takes."""
+        if not self.encoder:
+            return 0
+        config, device, steps = self.config, self.store.device, self.config.train.steps
+        assert steps
+        precision = config.train.precision
+        bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
+        self.network.place(device, bf16)
+        self.encoder.bf16 = bf16
+        resuming = "Resuming" if folder.checkpoint.exists() else "Training"
+        say(f"{resuming} {folder.path}: {steps} steps on {device} in {'bf16' if bf16 else 'fp32'}")
+
+        scenes = Scenes(self.store, config)
+        batches, criterion = self._lesson(scenes)
+        # Batches that are half normal need no warm-up.
+        ce_steps = 0 if len(self.scopes) == 1 else round(config.train.ce_share * steps)
+        plan = Plan(
+            self.title, config, steps, ce_steps, self.seed, folder.checkpoint, folder.metrics
+        )
+        inputs = partial(self._as_features, batches) if self.network.shared else batches
+        seconds = fit(self.network, inputs, criterion, plan)
+        # Thresholds must be tuned in the precision that prediction uses.
+        self.encoder.bf16 = predicts_in_bf16(device)
+        if isinstance(head := self.network.head, ArcFaceHead):
+            assert isinstance(config.detector, ArcFaceSettings)
+            fill_bank(head, self.encoder, scenes, config.detector.clean, self.seed)
+        return seconds
+
+    def _lesson(self, scenes: Scenes) -> tuple[BatchSource, Criterion]:
+        method = self.config.detector
+        if method is None:
+            return classifier_batches(scenes), Presence()
+        if isinstance(method, ArcFaceSettings):
+            return single_bird_batches(scenes), AngularMargin(method)
+        if self.config.part == "per_species":
+            return classifier_batches(scenes), Presence(is_detector=True)
+        return detector_batches(scenes, self.scopes[0]), Presence(is_detector=True)
+
+    def _as_features(self, batches: BatchSource, rng: np.random.Generator) -> Batch:
+        batch = batches(rng)
+        with torch.no_grad():
+            return batch._replace(inputs=self._inputs(batch.inputs))
+
+    def _inputs(self, power: Tensor) -> Tensor:
+        return self.encoder(power) if self.encoder and self.network.shared else power
+
+    def logits(self, power: Tensor) -> Tensor:
+        return self.network(self._inputs(power))
+
+    @torch.inference_mode()
+    def seconds_per_hour(self) -> float:
+        """What the network adds to prediction if it hears every window."""
+        mel = self.config.mel
+        power = torch.rand(TIMED_WINDOWS, mel.window_frames, mel.bands, device=self.store.device)
+        inputs = self._inputs(power)
+        seconds = min(_timed(self.network, inputs) for _ in range(3))
+        return seconds / TIMED_WINDOWS * 3600 / mel.window_s
+
+
+def _timed(network: Network, inputs: Tensor) -> float:
+    began = time.perf_counter()
+    network(inputs).cpu()
+    return time.perf_counter() - began

@@ -1,4 +1,4 @@
 name: nnpu
-base: ce
+base: mae
 prior: null
-balance: 0
+balance: 0.5

@@ -23,13 +23,13 @@ from birdnd.storage import digest
 Role = Literal["classifier", "detector"]
 
 CONFIGS = Path(__file__).with_name("configs")
-GROUPS = ("backbone", "loss", "augment", "detector")
+GROUPS = ("backbone", "loss", "augment", "detector", "preset")
 ROLE_KEY = re.compile(rf"(classifier|detector)\.((?:{'|'.join(Recipe.model_fields)})(?:\..+)?)")
 # These are taken as typed, so that spaces, brackets and accents need no quoting for Hydra.
 TEXT_KEYS = frozenset(
     {"data.root", "data.noise", "data.nocall", "data.unlabelled", "backbone.file", "split.by"}
     | {"out", "cache", "model", "submission.path", "input", "results", "labels", "group"}
-    | {"predict.species", "predict.thresholds"}
+    | {"predict.species", "predict.thresholds", "teacher.file", "teacher.output"}
 )
 
 
@@ -206,6 +206,8 @@ def _bad_value(error: ValidationError) -> InputError:
         return InputError(f"{reason}.")
     place = [part for part in first["loc"] if isinstance(part, str)]
     key = ".".join(dict.fromkeys([place[0], place[-1]]))
+    if place[:2] == ["split", "fold"]:
+        key, reason = "split.fold", "give a number from 0, or all"
     if key == "device":
         reason = "choose from auto, cpu, cuda, cuda:N and mps"
     return InputError(f"{key}={first['input']} is not valid: {reason[0].lower()}{reason[1:]}.")

@@ -71,15 +71,18 @@ class DataSettings(Frozen):
 
 class SplitSettings(Frozen):
     folds: Annotated[Count, Field(ge=2, le=100)]
-    fold: Index
+    fold: Index | Literal["all"]
     by: str
+    strangers: Annotated[float, Field(ge=0, le=0.5)]
     groups: Annotated[Count, Field(le=len(GROUP_NAMES))]
     seed: Index
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
-        if self.fold >= self.folds:
+        if self.fold != "all" and self.fold >= self.folds:
             raise ValueError(f"split.fold counts from 0, so it must be below {self.folds}")
+        if self.fold != "all" and self.strangers:
+            raise ValueError("The model would never learn split.strangers. Set split.fold=all")
         return self
 
 
@@ -205,6 +208,8 @@ class TrainSettings(Frozen):
     steps: Count | None
     batch_size: Annotated[Count, Field(ge=2)]
     crop: Annotated[float, Field(gt=0, le=1)]
+    pieces: Annotated[Count, Field(le=16)]
+    mask_secondary: bool
     lr: Positive
     weight_decay: NonNegative
     ce_share: Share
@@ -215,6 +220,24 @@ class TrainSettings(Frozen):
 
     def crop_frames(self, mel: MelSettings) -> int:
         return max(round(self.crop * mel.window_frames), LEAST_FRAMES)
+
+
+class RefitSettings(Frozen):
+    """What the network that learns from every recording takes from those of the folds."""
+
+    fold_steps: Annotated[float, Field(gt=0, le=1)]
+    average: bool
+    distil: Share
+    choose_windows: bool
+    hard_negatives: Share
+    pseudo_labels: Annotated[float, Field(ge=0, le=0.5)]
+
+
+class TeacherSettings(Frozen):
+    file: Location | None
+    sample_rate: Annotated[Count, Field(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] | None
+    output: str | None
+    weight: Positive
 
 
 class AnyDetectorSettings(Frozen):
@@ -258,6 +281,7 @@ class GateSettings(Frozen):
 class TuneSettings(Frozen):
     nocall_share: Annotated[float, Field(ge=0, lt=1)]
     objective: Objective
+    ensemble: bool
 
 
 class PredictSettings(Frozen):
@@ -267,6 +291,7 @@ class PredictSettings(Frozen):
     species: str | None
     threshold: Share | None
     thresholds: Location | None
+    smooth: Annotated[float, Field(ge=0, le=0.5)]
     merge: bool
     merge_gap_s: NonNegative
     removed: bool
@@ -283,6 +308,8 @@ class Settings(Recipe):
     data: DataSettings
     split: SplitSettings
     mel: MelSettings
+    refit: RefitSettings
+    teacher: TeacherSettings
     detector: DetectorSettings
     gate: GateSettings
     tune: TuneSettings

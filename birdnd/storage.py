@@ -5,12 +5,14 @@ import json
 import os
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from filelock import FileLock, Timeout
+from safetensors.numpy import load_file, save
 
 from birdnd.terminal import say
 
@@ -44,6 +46,26 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+class StoredArrays:
+    """For a dataclass of arrays that all run over the same rows."""
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, save({name: np.ascontiguousarray(a) for name, a in vars(self).items()}))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(**load_file(path))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            **{
+                name: np.concatenate([vars(part)[name] for part in parts])
+                for name in vars(parts[0])
+            }
+        )
 
 
 def digest(value: Any) -> str:

@@ -17,6 +17,8 @@ from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
 SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
 TINY = [
     *SMALL_MEL,
+    "split.folds=5",
+    "split.fold=0",
     "backbone=test_resnet",
     "backbone.pretrained=false",
     "device=cpu",

@@ -7,9 +7,10 @@ import torch
 from birdnd.corpus.dataset import NOISE_CLIP
 from birdnd.corpus.synthetic import TARGETS
 from birdnd.training import augment
-from birdnd.training.batches import Scenes, classifier_batches, detector_batches
+from birdnd.training.batches import classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore
 from birdnd.training.sampling import Pool, StartSampler
+from birdnd.training.scenes import Scenes
 from birdnd.training.validation import plan_rows
 from tests.support import TINY, dataset_of, settings_of, songs, write_audio
 
@@ -42,7 +43,7 @@ def scenes_of(dataset, *overrides):
 
 def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
     scenes = scenes_of(marked, "augment=none", "augment.mix=1")
-    power, targets, _ = classifier_batches(scenes)(np.random.default_rng(0))
+    power, targets, *_ = classifier_batches(scenes)(np.random.default_rng(0))
     assert (heard_in(power) == targets.numpy()).all()
     assert {0, 2} <= set(targets.sum(dim=1).tolist())
 
@@ -50,7 +51,7 @@ def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
 @pytest.mark.parametrize("group", range(3))
 def test_a_detector_batch_is_half_normal_and_outliers_hold_none_of_its_species(marked, group):
     scenes = scenes_of(marked, "augment=none", "augment.mix=0.8")
-    power, targets, _ = detector_batches(scenes, tuple(np.flatnonzero(marked.group_of == group)))(
+    power, targets, *_ = detector_batches(scenes, tuple(np.flatnonzero(marked.group_of == group)))(
         np.random.default_rng(0)
     )
     is_normal = heard_in(power)[:, marked.group_of == group].any(axis=1)

@@ -1,6 +1,7 @@
 import librosa
 import numpy as np
 import pytest
+import soxr
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,8 +71,18 @@ def test_the_image_ignores_level_and_the_rest_of_the_batch(tmp_path):
     torch.testing.assert_close(images, to_image(power[None]).expand_as(images), atol=1e-3, rtol=0)
 
 
-def test_workers_pass_errors_on_and_leave_torch_its_threads():
-    threads = torch.get_num_threads()
+@pytest.mark.parametrize("rate", [8000, 22_050, 44_100, 48_000, 96_000, 250_000])
+def test_any_rate_gives_the_frames_of_its_resampled_audio(tmp_path, rate):
+    mel = settings_of().mel
+    sound = soxr.resample(songs("riser", "hooter"), 32_000, rate)
+    native = mel_of(write_audio(tmp_path / "a.wav", sound, rate, subtype="FLOAT"), mel)
+    resampled = soxr.resample(sound, rate, 32_000)
+    expected = mel_of(write_audio(tmp_path / "b.wav", resampled, subtype="FLOAT"), mel)
+    kept = librosa.mel_frequencies(130, fmin=100, fmax=15_000, htk=True)[2:] < 0.45 * rate
+    error = np.abs(native.astype(float) - expected)[:, kept]
+    assert native.shape == expected.shape and error.mean() < 0.1
+
+
+def test_workers_pass_errors_on():
     with pytest.raises(ZeroDivisionError):
         list(in_parallel(lambda number: [1 / number] * 50, [1, 0, 2, 3]))
-    assert torch.get_num_threads() == threads

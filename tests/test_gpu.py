@@ -7,9 +7,10 @@ import torch
 
 from birdnd.models import networks
 from birdnd.models.loading import bare_encoder
-from birdnd.training.batches import Scenes, classifier_batches
+from birdnd.training.batches import classifier_batches
 from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
+from birdnd.training.scenes import Scenes
 from tests.support import TINY, dataset_of, read_csv, settings_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -32,7 +33,7 @@ def test_a_step_never_waits_for_the_gpu(corpus, loss):
         settings_of(*TINY, f"loss={loss}"),
     )
     batches = classifier_batches(Scenes(FrameStore(dataset, CUDA), settings))
-    network = networks.classifier(bare_encoder("test_resnet", dataset.mel), 6).place(CUDA, True)
+    network = networks.classifier(bare_encoder("test_resnet", dataset.mel, 32), 6).place(CUDA, True)
     try:
         for mode in ("default", "error"):
             torch.cuda.set_sync_debug_mode(mode)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from birdnd.config import CONFIGS
-from birdnd.models.detectors import OutlierHead
+from birdnd.models.detectors import Detector, OutlierHead
 from birdnd.models.networks import Network
 from birdnd.report.metrics import species_rankings
 from birdnd.training import loop
@@ -29,7 +29,7 @@ def loss_of(text):
 
 
 def batch_of(inputs, targets, unlisted=True):
-    return Batch(inputs, targets, torch.full((len(inputs),), unlisted))
+    return Batch(inputs[:, None], targets, torch.full((len(inputs),), unlisted))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_detector_is_trained_as_a_two_class_softmax():
     head, features, outlier = OutlierHead(8, 1).eval(), torch.randn(6, 8), torch.tensor([0, 1] * 3)
     expected = cross_entropy(torch.nn.Sequential(*head)(features), outlier)
     batch = batch_of(features, 1.0 - outlier[:, None])
-    found = Presence(is_detector=True)(Network(None, head), batch, loss_of("ce"))
+    found = Presence(is_detector=True)(Detector(None, head), batch, loss_of("ce"))
     torch.testing.assert_close(found, expected)
 
 
@@ -187,7 +187,7 @@ def taught(keys, species, steps, folder, listed=1.0):
     ce_steps = round(recipe.train.ce_share * steps)
     plan = loop.Plan("", recipe, steps, ce_steps, 0, folder / keys, folder / "metrics")
     loop.fit(network, batches, Presence(), plan)
-    return network(examples(torch.arange(species))).detach()
+    return network(examples(torch.arange(species))[:, None]).detach()
 
 
 @pytest.mark.parametrize("loss", [*LOSSES, "lq loss.q=0.7"])
@@ -198,6 +198,6 @@ def test_each_loss_learns_among_264_species(loss, tmp_path):
 
 def test_nnpu_calls_the_birds_that_mostly_go_unlisted(tmp_path):
     # 70% of each species' windows lack its label, which is 0.7 of every 9.7 unlabelled pairs.
-    keys = ("ce", "nnpu loss.balance=0 loss.prior=0.072")
+    keys = ("ce", "nnpu loss.base=ce loss.balance=0 loss.prior=0.072")
     ce, nnpu = (taught(each, 10, 300, tmp_path, listed=0.3) > 0 for each in keys)
     assert ce.diagonal().sum() <= 1 and nnpu.diagonal().sum() >= 9 and nnpu.sum() <= 11

@@ -13,12 +13,13 @@ from birdnd.corpus.label_noise import spoil_labels
 from birdnd.experiment.gates import best_gates
 from birdnd.experiment.runs import current_classifier
 from birdnd.inference.engine import Engine
-from birdnd.models.detectors import ArcFaceHead, Quietness
+from birdnd.models.detectors import ArcFaceHead, LoudnessGate
 from birdnd.models.model_file import read_model, read_model_info
 from birdnd.nocall.methods import by_group, network_scopes, watched_groups
 from birdnd.training.bank import fill_bank
-from birdnd.training.batches import Scenes, classifier_batches, detector_batches
+from birdnd.training.batches import classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore
+from birdnd.training.scenes import Scenes
 from birdnd.training.validation import plan_rows
 from tests.support import (
     QUICK,
@@ -99,7 +100,7 @@ def test_loudness_measures_the_call_and_not_the_recorder():
     steady = torch.rand(1, 64, 32) + 1
     call = steady.clone()
     call[:, 20:28, 10:14] *= 100
-    quiet, loud, amplified = Quietness()(torch.cat([steady, call, 1e4 * call]))[:, 0].tolist()
+    quiet, loud, amplified = LoudnessGate()(torch.cat([steady, call, 1e4 * call]))[:, 0].tolist()
     assert quiet > 0 > loud and amplified == pytest.approx(loud, abs=1e-3)
 
 
@@ -114,7 +115,13 @@ def test_cleaning_keeps_mislabelled_windows_out_of_the_bank(corpus, clean, has_s
     head = ArcFaceHead(32, 6).eval()
     head.centres.data = head.embed(torch.eye(6, 32)).detach()
     store = FrameStore(replace(dataset, frames=frames, taught=taught), CPU)
-    fill_bank(head, lambda power: power.mean(dim=1), Scenes(store, settings_of(*TINY)), clean, 0)
+    fill_bank(
+        head,
+        lambda power: power.mean(dim=1, keepdim=True),
+        Scenes(store, settings_of(*TINY)),
+        clean,
+        0,
+    )
     assert (head.to_bank(head.centres)[1, 0] > 0.999) == has_stray
 
 

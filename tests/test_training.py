@@ -83,7 +83,7 @@ def test_divergence_stops_without_a_model(birdnd, data):
 
 def test_an_experiment_remembers_its_corpus_and_refuses_another(birdnd, corpus, data):
     birdnd("prepare", f"data.root={corpus}", "out=x", *TINY)
-    birdnd("train", "classifier", "out=x", *QUICK[4:])
+    birdnd("train", "classifier", "out=x", *QUICK[6:])
     assert settings_of("out=x").data.root == corpus and settings_of("out=x").mel.bands == 32
     assert "already trained" in birdnd("train", "classifier", "out=x", "data.root=data", *QUICK).out
     assert "out=" in birdnd("prepare", "out=x", "split.seed=1", status=2).err

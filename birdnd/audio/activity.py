@@ -1,7 +1,6 @@
 """Where in a recording something stands out from the background."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from birdnd.arrays import Floats
@@ -19,15 +18,16 @@ MARGIN = 0.9
 
 def slot_activity(frames: LogMel) -> NDArray[np.float16]:
     """For each slot of frames, how far its loudest bands rise above their own median."""
-    power = torch.from_numpy(frames).float().exp().T
-    levels = torch.nn.functional.avg_pool1d(power, SLOT_FRAMES, ceil_mode=True).log()
-    levels = levels.clamp(min=levels.amax(dim=0).median() - DEPTH)
-    excess = levels - levels.median(dim=1, keepdim=True).values
-    rise = excess.topk(LOUDEST_BANDS, dim=0).values.mean(dim=0)
-    return (rise - MARGIN).clamp(min=0).half().numpy()
+    firsts = np.arange(0, len(frames), SLOT_FRAMES)
+    power = np.add.reduceat(np.exp(frames, dtype=np.float32), firsts)
+    levels = np.log(power / np.diff(firsts, append=len(frames))[:, None])
+    levels = levels.clip(min=np.median(levels.max(axis=1)) - DEPTH)
+    excess = levels - np.quantile(levels, 0.5, axis=0, method="lower")
+    rise = np.partition(excess, -LOUDEST_BANDS, axis=1)[:, -LOUDEST_BANDS:].mean(axis=1)
+    return (rise - MARGIN).clip(min=0).astype(np.float16)
 
 
-def window_activity(activity: NDArray[np.float16], frames: int, wrap: bool = False) -> Floats:
+def window_activity(activity: Floats, frames: int, wrap: bool = False) -> Floats:
     """The mean activity of `frames` frames from each slot on.
 
     Without `wrap`, only from the slots where that many fit, or else from the first.

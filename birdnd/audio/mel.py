@@ -1,14 +1,18 @@
-"""The one front end: samples at any rate in, log mel power out."""
+"""The one front end: samples at any rate in, log mel power out.
+
+Nothing is resampled. The window and the hop are scaled to the file's own rate instead.
+"""
 
 import math
 from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-import soxr
-import torch
+import scipy.fft
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from birdnd.arrays import Integers
 from birdnd.audio.decode import AudioStream, Samples
 from birdnd.settings import MelSettings
 
@@ -20,6 +24,13 @@ POWER_FLOOR = 1e-12
 # Relative to the DC offset, and below the rounding noise of 16-bit audio.
 RIPPLE = 2e-11
 SILENCE = math.log(POWER_FLOOR) + 0.1
+# Few enough to stay in the processor's cache.
+FRAMES_AT_ONCE = 128
+# Each band covers few bins, so the filters are applied as several narrow products.
+BANDS_AT_ONCE = 16
+# A Hann window confines a DC offset to these.
+DC_BINS = 2
+LEAST_FFT_SIZE = 8
 
 
 def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
@@ -27,63 +38,79 @@ def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
 
     Frame i is centred on the middle of hop i, and a started hop gets a frame.
     """
-    size, hop = settings.fft_size, settings.hop_size
-    lead = (size - hop) // 2
     pending = np.empty(0, np.float32)
-    sample_count = frame_count = 0
-    for block in _resampled(stream, settings.sample_rate):
-        if not len(block):
-            continue
-        # Mirrored edges, because zeros would put a click at both ends of every recording.
-        padded = block if sample_count else np.pad(block, (lead, 0), "reflect")
-        sample_count += len(block)
-        pending = np.concatenate([pending, padded])
-        if len(pending) >= size + hop:
-            frames = _log_mel(pending[:-hop], settings)
-            frame_count += len(frames)
-            pending = pending[len(frames) * hop :]
-            yield frames
-    missing = max(math.ceil(sample_count / hop), 1) - frame_count
-    padding = (missing - 1) * hop + size - len(pending)
-    yield _log_mel(
-        np.pad(pending, (0, padding), "reflect" if sample_count else "constant"), settings
-    )
-
-
-def _resampled(stream: AudioStream, sample_rate: int) -> Iterator[Samples]:
-    resampler = None
-    offset = None
+    # The position of pending[0] in the recording, and the frames yielded so far.
+    origin = done = 0
     for block in stream.blocks():
-        if offset is None:
-            # The resampler would ring on the step that a DC offset makes at both ends.
-            offset = np.float32(block.mean(dtype=np.float64))
-            if stream.sample_rate != sample_rate:
-                resampler = soxr.ResampleStream(stream.sample_rate, sample_rate, 1)
-        yield resampler.resample_chunk(block - offset) if resampler else block - offset
-    if resampler:
-        yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+        analysis = _analysis(settings, stream.sample_rate)
+        if not len(pending):
+            origin = min(int(analysis.starts(0, 1)[0]), 0)
+            # Mirrored edges, because zeros would put a click at both ends of every recording.
+            block = np.pad(block, (-origin, 0), "reflect")
+        pending = np.concatenate([pending, block])
+        # Enough is held back to mirror the end.
+        ready = analysis.frame_count(stream.length - 2 * analysis.size) - 1
+        if ready > done:
+            starts = analysis.starts(done, ready + 1) - origin
+            yield analysis.log_mel(pending, starts[:-1])
+            pending, origin, done = pending[starts[-1] :], origin + starts[-1], ready
+    starts = analysis.starts(done, analysis.frame_count(stream.length)) - origin
+    padding = max(starts[-1] + analysis.size - len(pending), 0)
+    yield analysis.log_mel(np.pad(pending, (0, padding), "reflect"), starts)
 
 
-def _log_mel(samples: Samples, settings: MelSettings) -> LogMel:
-    window, filters = _analysis(settings)
-    frames = torch.from_numpy(samples).unfold(0, settings.fft_size, settings.hop_size)
-    spectrum = torch.fft.rfft(frames * window)
-    power = spectrum.real.square() + spectrum.imag.square()
-    mel = power @ filters
-    # A constant is silence too, though the resampler leaves a ripple on it.
-    mel.masked_fill_(mel.sum(dim=1, keepdim=True) < RIPPLE * power[:, :1], 0)
-    return mel.clamp_(min=POWER_FLOOR).log_().half().numpy()
+class _Analysis:
+    """A Hann window, and triangular filters on the HTK mel scale, for audio at `rate`."""
+
+    def __init__(self, settings: MelSettings, rate: int) -> None:
+        self.settings, self.rate = settings, rate
+        self.size = size = settings.fft_size
+        if rate != settings.sample_rate:
+            exact = max(round(size * rate / settings.sample_rate), LEAST_FFT_SIZE)
+            near = scipy.fft.prev_fast_len(exact, True), scipy.fft.next_fast_len(exact, True)
+            self.size = size = min(near, key=lambda length: abs(length - exact))
+        self.window = np.hanning(size + 1)[:-1].astype(np.float32)
+
+        low, high = np.log1p(np.array([settings.min_hz, settings.max_hz]) / 700)
+        corners = 700 * np.expm1(np.linspace(low, high, settings.bands + 2))
+        bins = np.arange(size // 2 + 1)[:, None] * rate / size
+        rising = (bins - corners[:-2]) / np.diff(corners)[:-1]
+        falling = (corners[2:] - bins) / np.diff(corners)[1:]
+        filters = np.minimum(rising, falling).clip(min=0) * (settings.fft_size / size) ** 2
+        filters[:DC_BINS] = 0
+        # Squared real and imaginary parts lie side by side, and the product adds them too.
+        filters = filters.repeat(2, axis=0).astype(np.float32)
+        self.products = []
+        for first in range(0, settings.bands, BANDS_AT_ONCE):
+            bands = slice(first, first + BANDS_AT_ONCE)
+            if len(used := np.flatnonzero(filters[:, bands].any(axis=1))):
+                parts = slice(used[0], used[-1] + 1)
+                self.products.append((parts, bands, filters[parts, bands].copy()))
+        self.parts = max((parts.stop for parts, *_ in self.products), default=1)
+
+    def frame_count(self, samples: int) -> int:
+        return -(-samples * self.settings.sample_rate // (self.rate * self.settings.hop_size))
+
+    def starts(self, first: int, end: int) -> Integers:
+        """Each frame's first sample, counted from the start since a hop need not be whole."""
+        doubled = (2 * np.arange(first, end) + 1) * self.settings.hop_size * self.rate
+        return -((self.size - doubled // self.settings.sample_rate) // 2)
+
+    def log_mel(self, samples: Samples, starts: Integers) -> LogMel:
+        stretches = sliding_window_view(samples, self.size)
+        mel = np.zeros((len(starts), self.settings.bands), np.float32)
+        offset = np.empty(len(starts), np.float32)
+        for first in range(0, len(starts), FRAMES_AT_ONCE):
+            rows = slice(first, first + FRAMES_AT_ONCE)
+            frames = stretches[starts[rows]]
+            frames *= self.window
+            squares = np.square(scipy.fft.rfft(frames).view(np.float32)[:, : self.parts])
+            offset[rows] = squares[:, 0]
+            for parts, bands, filters in self.products:
+                np.matmul(squares[:, parts], filters, out=mel[rows, bands])
+        # A constant is silence too, though rounding leaves a ripple on it.
+        mel[mel.sum(axis=1) < RIPPLE * offset] = 0
+        return np.log(np.maximum(mel, POWER_FLOOR, out=mel), out=mel).astype(np.float16)
 
 
-@cache
-def _analysis(settings: MelSettings) -> tuple[torch.Tensor, torch.Tensor]:
-    """The window, and triangular filters [bin, band] on the HTK mel scale.
-
-    torchaudio has these too, but fails to import unless its build matches torch's.
-    """
-    low, high = (2595 * math.log10(1 + hertz / 700) for hertz in (settings.min_hz, settings.max_hz))
-    corners = 700 * (10 ** (torch.linspace(low, high, settings.bands + 2) / 2595) - 1)
-    bins = torch.linspace(0, settings.sample_rate // 2, settings.fft_size // 2 + 1)[:, None]
-    rising = (bins - corners[:-2]) / corners.diff()[:-1]
-    falling = (corners[2:] - bins) / corners.diff()[1:]
-    return torch.hann_window(settings.fft_size), torch.minimum(rising, falling).clamp(min=0)
+_analysis = cache(_Analysis)

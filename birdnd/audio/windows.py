@@ -21,6 +21,12 @@ def frame_indices(start: Integers, length: Integers, offsets: Integers) -> Integ
     return (start[:, None] + offsets) % length[:, None]
 
 
+def window_starts(frame_count: int, mel: MelSettings) -> Integers:
+    """The first frames of a recording's windows, without overlap."""
+    end = max(frame_count - SHORTEST_TAIL_S / mel.frame_s, 1)
+    return np.arange(0, end, mel.window_frames).astype(np.intp)
+
+
 def stream_windows(stream: AudioStream, mel: MelSettings, hop_frames: int) -> Iterator[LogMel]:
     """Yield [window, frame, band] in order. Window i starts at frame i * hop_frames."""
     size = mel.window_frames

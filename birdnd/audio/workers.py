@@ -1,12 +1,13 @@
 """Working through many files on every core, in bounded memory."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import torch
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,14 +15,21 @@ Result = TypeVar("Result")
 _FINISHED = object()
 
 
+def core_count() -> int:
+    """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(allowed or 1, int(asked) if asked.isdecimal() and int(asked) else allowed or 1)
+
+
 def in_parallel(
     work: Callable[[Item], Iterable[Result]], items: Sequence[Item]
 ) -> Iterator[Result]:
     """Yield all that `work` yields for each item: in order within an item, interleaved across.
 
-    Threads suffice, since decoders and torch release the GIL. They wait while the caller lags.
+    Threads suffice, since decoders and NumPy release the GIL. They wait while the caller lags.
     """
-    cores = torch.get_num_threads()
+    cores = core_count()
     running = min(cores, len(items))
     waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
     for item in items:
@@ -38,8 +46,6 @@ def in_parallel(
         return False
 
     def serve() -> None:
-        # The cores are shared out by file, so torch must not split each operation as well.
-        torch.set_num_threads(1)
         try:
             while all(map(deliver, work(waiting.get_nowait()))):
                 pass
@@ -49,6 +55,8 @@ def in_parallel(
             deliver(error)
 
     threads = [threading.Thread(target=serve) for _ in range(running)]
+    # The cores are shared out by file, so BLAS must not split each product as well.
+    limits = threadpool_limits(1, "blas")
     for thread in threads:
         thread.start()
     try:
@@ -64,4 +72,4 @@ def in_parallel(
         stop.set()
         for thread in threads:
             thread.join()
-        torch.set_num_threads(cores)
+        limits.restore_original_limits()

@@ -5,6 +5,7 @@ defaults:
   - loss: ce
   - augment: field
   - detector: oe
+  - preset: fast
 
 data:
   root: data
@@ -28,9 +29,10 @@ seed: 0
 device: auto
 
 split:
-  folds: 5
-  fold: 0
+  folds: 3
+  fold: all
   by: recording
+  strangers: 0
   groups: 3
   seed: 0
 
@@ -51,6 +53,8 @@ train:
   steps: null
   batch_size: 24
   crop: 0.5
+  pieces: 1
+  mask_secondary: false
   lr: 6.0e-4
   weight_decay: 0.01
   ce_share: 0.3
@@ -58,6 +62,20 @@ train:
   nocall_share: 0.08
   precision: auto
   checkpoint_s: 30
+
+refit:
+  fold_steps: 0.4
+  average: false
+  distil: 0
+  choose_windows: false
+  hard_negatives: 0
+  pseudo_labels: 0
+
+teacher:
+  file: null
+  sample_rate: null
+  output: null
+  weight: 8
 
 gate:
   rule: auto
@@ -74,6 +92,7 @@ predict:
   species: null
   threshold: null
   thresholds: null
+  smooth: 0
   merge: false
   merge_gap_s: 0
   removed: false

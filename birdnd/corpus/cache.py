@@ -29,7 +29,7 @@ from birdnd.storage import COMMIT_INTERVAL_S, digest, file_stamp
 from birdnd.terminal import progress_bar
 
 # Raise this when the same settings would give other frames.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 LOCK_TIMEOUT_S = 600
 INDEX_NAME = "index.sqlite"
 SPOOL_BYTES = 8 << 20

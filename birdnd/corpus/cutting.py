@@ -1,7 +1,7 @@
-"""Cutting annotated recordings into labelled windows."""
+"""Cutting annotated and unlabelled recordings into windows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.audio.activity import SLOT_FRAMES
-from birdnd.audio.windows import SHORTEST_TAIL_S
+from birdnd.audio.windows import window_starts
 from birdnd.corpus.cache import Entry
 from birdnd.corpus.clips import Clip
 from birdnd.formats.annotations import NOCALL_LABELS, label_windows
@@ -32,10 +32,7 @@ def cut(
     if clip.selections is None:
         yield Piece(clip, entry.first_frame, entry.frame_count, entry.activity)
         return
-    firsts = np.arange(
-        0, max(entry.frame_count - SHORTEST_TAIL_S / mel.frame_s, 1), mel.window_frames
-    )
-    firsts = firsts.astype(np.intp)
+    firsts = window_starts(entry.frame_count, mel)
     lasts = np.minimum(firsts + mel.window_frames, entry.frame_count)
     labels = label_windows(clip.selections, firsts * mel.frame_s, lasts * mel.frame_s, complete)
 
@@ -51,3 +48,22 @@ def cut(
         activity = np.maximum.reduceat(own, np.arange(0, len(own), SLOT_FRAMES))
         piece = replace(clip, species=species, selections=None, window=window)
         yield Piece(piece, entry.first_frame + int(firsts[window]), len(own), activity)
+
+
+def sample_windows(
+    recordings: Sequence[Piece], mel: MelSettings, most: int, seed: int
+) -> list[Piece]:
+    """Each window of the recordings as a piece of its own, or `most` of them at random."""
+    ends = np.cumsum([0, *(len(window_starts(each.frame_count, mel)) for each in recordings)])
+    chosen = np.random.default_rng(seed).choice(ends[-1], min(most, ends[-1]), replace=False)
+    pieces = []
+    for position in np.sort(chosen).tolist():
+        owner = int(ends.searchsorted(position, "right")) - 1
+        whole, window = recordings[owner], position - int(ends[owner])
+        first = window * mel.window_frames
+        count = min(mel.window_frames, whole.frame_count - first)
+        activity = whole.activity[first // SLOT_FRAMES :][: -(-count // SLOT_FRAMES)]
+        pieces.append(
+            Piece(replace(whole.clip, window=window), whole.first_frame + first, count, activity)
+        )
+    return pieces

@@ -1,7 +1,8 @@
 """A corpus made ready for training: decoded, labelled by number, split and grouped."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from birdnd.arrays import Flags, Integers
 from birdnd.audio.mel import LogMel
 from birdnd.corpus.cache import MelCache
 from birdnd.corpus.clips import Clip
-from birdnd.corpus.cutting import cut
+from birdnd.corpus.cutting import cut, sample_windows
 from birdnd.corpus.label_noise import spoil_labels
 from birdnd.corpus.sources import Sources
 from birdnd.corpus.splits import ALWAYS_TRAIN, assign_folds, assign_groups, link_units
@@ -23,15 +24,19 @@ from birdnd.storage import digest
 
 # Values of `Dataset.primary` for clips without a species.
 NOCALL_CLIP, NOISE_CLIP, NEGATIVE_CLIP, UNLABELLED_CLIP = -1, -2, -3, -4
+# About 28 hours. No training would hear more of them.
+MOST_UNLABELLED_WINDOWS = 20_000
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Arrays run over clips, except `group_of`, which runs over species.
+    """Arrays run over clips, except `group_of` and `hidden`, which run over species.
 
     `name` changes with anything that makes runs incomparable, which unlabelled clips do not:
     `unlabelled_name` is for those. `recording` is equal for clips that were cut from the same
     sound. Training sees the labels in `taught`, which `data.label_noise` may have spoiled.
+
+    Without a `validation_fold` nothing is held out, and each fold is validated in its turn.
     """
 
     name: str
@@ -47,16 +52,38 @@ class Dataset:
     taught: Integers
     recording: Integers
     fold: Integers
-    validation_fold: int
+    validation_fold: int | None
+    hidden: Flags
+    strangers: float
     seed: int
     first_frame: Integers
     frame_count: Integers
     activity: list[NDArray[np.float16]]
     frames: LogMel
 
-    @property
+    @cached_property
     def held_out(self) -> Flags:
-        return self.fold == self.validation_fold
+        """The clips of the validation fold, and all those with a `hidden` species."""
+        return (self.fold == self.validation_fold) | np.isin(
+            self.labels, np.flatnonzero(self.hidden)
+        ).any(axis=1)
+
+    @property
+    def validated(self) -> Flags:
+        return self.fold != ALWAYS_TRAIN if self.validation_fold is None else self.held_out
+
+    def fold_turns(self) -> list["Dataset"]:
+        """This dataset with each fold held out that has a bird, or else with the first."""
+        folds = np.unique(self.fold[(self.primary >= 0) & (self.fold >= 0)]).tolist() or [0]
+        order = np.random.default_rng(self.seed).permutation(len(self.species))
+        count = int(self.strangers * len(order))
+        turns = []
+        for fold in folds:
+            turn = replace(self, validation_fold=fold)
+            hiding = replace(turn, hidden=np.roll(order, -fold * count).argsort() < count)
+            has_birds_left = (self.primary[~hiding.held_out] >= 0).any()
+            turns.append(hiding if has_birds_left else turn)
+        return turns
 
     def start_s(self, clip: int, frame: int = 0) -> float:
         """Where in its recording a frame of a clip lies."""
@@ -101,6 +128,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     # A field folder may hold copies of the corpus, and held-out clips must not come in that way.
     known = {entries[piece.clip.path].content for piece in labelled + noise}
     unlabelled = [piece for piece in unlabelled if entries[piece.clip.path].content not in known]
+    unlabelled = sample_windows(
+        unlabelled, settings.mel, MOST_UNLABELLED_WINDOWS, settings.split.seed
+    )
     pieces = labelled + noise + unlabelled
     splittable = len(labelled) + len(noise)
     clips = [piece.clip for piece in pieces]
@@ -159,7 +189,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         ),
         recording=link_units(contents),
         fold=fold,
-        validation_fold=split.fold,
+        validation_fold=None if split.fold == "all" else split.fold,
+        hidden=np.zeros(len(species), bool),
+        strangers=split.strangers,
         seed=split.seed,
         first_frame=np.array([piece.first_frame for piece in pieces]),
         frame_count=np.array([piece.frame_count for piece in pieces]),

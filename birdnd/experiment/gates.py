@@ -71,7 +71,11 @@ def best_gates(out: Path, classifier: Run) -> list[Gate]:
 
 def recipe_gates(detectors: Iterable[Run], classifier: Run) -> list[Gate]:
     """A gate for each way in which detectors were trained."""
-    return _gates(detectors, classifier, lambda run: digest(run.config.identity() | {"part": ""}))
+    return _gates(
+        detectors,
+        classifier,
+        lambda run: digest(run.config.identity() | {"part": "", "members": ""}),
+    )
 
 
 def _gates(runs: Iterable[Run], classifier: Run, kind: Callable[[Run], Hashable]) -> list[Gate]:

@@ -10,7 +10,14 @@ from birdnd.errors import InputError, some_of
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.nocall.methods import Scope
 from birdnd.nocall.validation import Validation
-from birdnd.settings import DetectorSettings, Frozen, MelSettings, Recipe
+from birdnd.settings import (
+    DetectorSettings,
+    Frozen,
+    MelSettings,
+    Recipe,
+    RefitSettings,
+    TeacherSettings,
+)
 from birdnd.storage import digest, file_digest, write_json
 
 CURRENT_NAME = "current.json"
@@ -19,7 +26,8 @@ CURRENT_NAME = "current.json"
 class RunConfig(Recipe):
     """`part` is the network's name in a model. `parent` is the classifier whose trunk it shares.
 
-    `dataset` and `unlabelled` are digests of the audio and labels that it learns from.
+    `dataset` and `unlabelled` are digests of the audio and labels that it learns from. The
+    network of a `fold` serves one that learns from all folds, which names those as `members`.
     """
 
     dataset: str
@@ -30,6 +38,14 @@ class RunConfig(Recipe):
     part: str = CLASSIFIER
     detector: DetectorSettings | None = None
     parent: str | None = None
+    teacher: TeacherSettings | None = None
+    refit: RefitSettings | None = None
+    fold: int | None = None
+    members: tuple[str, ...] = ()
+
+    @property
+    def frames(self) -> int:
+        return self.train.crop_frames(self.mel)
 
     @property
     def has_trunk(self) -> bool:
@@ -43,7 +59,12 @@ class RunConfig(Recipe):
         """All that shapes the network."""
         identity = self.model_dump(mode="json", exclude={"train": {"checkpoint_s"}})
         if not self.learns:
-            return {"dataset": self.dataset, "part": self.part, "detector": {"name": self.part}}
+            return {
+                "dataset": self.dataset,
+                "part": self.part,
+                "detector": {"name": self.part},
+                "fold": self.fold,
+            }
         if self.parent:
             del identity["backbone"]
         return identity
@@ -53,11 +74,19 @@ class RunConfig(Recipe):
         identity = self.identity()
         if self.has_trunk and self.backbone.file:
             identity["backbone"]["file"] = file_digest(self.backbone.file)
-        return f"{'detector-' if self.detector else ''}{self.part}-{digest(identity)}"
+        if self.teacher and self.teacher.file:
+            identity["teacher"]["file"] = file_digest(self.teacher.file)
+        kind = ("" if self.fold is None else f"fold{self.fold}-") + "detector-" * bool(
+            self.detector
+        )
+        return f"{kind}{self.part}-{digest(identity)}"
 
 
 class RunResult(Frozen):
-    """Runs of one kind are ranked by `score`: row F1, or a detector's accuracy."""
+    """Runs of one kind are ranked by `score`: row F1, or a detector's accuracy.
+
+    A classifier has a `whole_threshold` if it was validated on enough long recordings.
+    """
 
     species: tuple[str, ...]
     group_of: tuple[int, ...]
@@ -65,6 +94,7 @@ class RunResult(Frozen):
     scopes: tuple[Scope, ...]
     score: float | None
     auc: float | None
+    whole_threshold: float | None
 
 
 class Timing(Frozen):
@@ -89,6 +119,14 @@ class RunFolder:
     @property
     def weights(self) -> Path:
         return self.path / "weights.safetensors"
+
+    @property
+    def features(self) -> Path:
+        return self.path / "features.safetensors"
+
+    @property
+    def survey(self) -> Path:
+        return self.path / "survey.safetensors"
 
     @property
     def timing(self) -> Path:
@@ -137,6 +175,12 @@ class Run:
         if not self.folder.weights.is_file():
             raise InputError(f"{self.folder.path} has lost its weights. Delete it and train again.")
         return self.folder.weights
+
+    def members(self) -> list["Run"]:
+        folders = [RunFolder(self.folder.path.with_name(name)) for name in self.config.members]
+        if lost := [each.path for each in folders if not each.result.is_file()]:
+            raise InputError(f"{lost[0]} is gone, and {self.name} builds on it. Train that again.")
+        return list(map(Run.read, folders))
 
     def timing(self) -> Timing:
         return Timing.model_validate_json(self.folder.timing.read_bytes())

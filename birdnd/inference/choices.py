@@ -64,7 +64,10 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
     if choices.species:
         wanted = set().union(*finder.require(_listed_species(choices.species), choices.species))
         thresholds = [each if index in wanted else OPEN for index, each in enumerate(thresholds)]
-    return decision.model_copy(update={"thresholds": tuple(thresholds)})
+    changes: dict[str, object] = {"thresholds": tuple(thresholds), "smoothing": choices.smooth}
+    if choices.threshold is not None or choices.thresholds:
+        changes["whole_threshold"] = None
+    return decision.model_copy(update=changes)
 
 
 def _logit(score: float) -> float:

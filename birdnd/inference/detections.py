@@ -9,7 +9,14 @@ from birdnd.arrays import Flags, Floats
 from birdnd.formats.detections import Detection
 from birdnd.inference.scores import FileScores
 from birdnd.models.model_file import ModelInfo
-from birdnd.nocall.decision import Decision, decide, gated_logits, probability, ungated_calls
+from birdnd.nocall.decision import (
+    Decision,
+    decide,
+    gated_logits,
+    probability,
+    smoothed,
+    ungated_calls,
+)
 from birdnd.settings import GROUP_NAMES, SpeciesName
 
 
@@ -22,8 +29,9 @@ class Verdicts:
         self.file, self._info, self._decision = file, info, decision
         group_of = np.array(info.group_of)
         self.starts_ms, self.ends_ms = file.spans_ms(info.mel, hop_frames)
-        self.calls = decide(file.logits, file.outlier, group_of, decision)
-        self._gated = gated_logits(file.logits, file.outlier, group_of, decision.rule)
+        self.logits = smoothed(file.logits, decision.smoothing)
+        self.calls = decide(self.logits, file.outlier, group_of, decision)
+        self._gated = gated_logits(self.logits, file.outlier, group_of, decision.rule)
 
     @cached_property
     def scores(self) -> Floats:
@@ -34,7 +42,7 @@ class Verdicts:
 
     def removed(self) -> list[Detection]:
         """The calls that the gate took away, with the classifier's own score and the reason."""
-        logits = self.file.logits
+        logits = self.logits
         listed = self._listed(ungated_calls(logits, self._decision) & ~self.calls, logits)
         return [
             each._replace(reason=self._reason(window, species)) for window, species, each in listed

@@ -32,6 +32,9 @@ class Engine:
         bf16 = predicts_in_bf16(device)
         built = {name: each.place(device, bf16) for name, each in load_networks(model).items()}
         self._classifier = built.pop(CLASSIFIER)
+        self._members = [
+            built.pop(name) for name in list(built) if not self.info.parts[name].scopes
+        ]
         ends = np.cumsum([len(self.info.parts[name].scopes) for name in built]).tolist()
         self._detectors = list(
             zip(starmap(slice, pairwise([0, *ends])), built.values(), strict=True)
@@ -61,8 +64,10 @@ class Engine:
         log_power = upload(windows, self.device).float()
         silent = (log_power.amax(dim=2) > SILENCE).sum(dim=1) <= EDGE_FRAMES
         power = log_power.exp_()
-        features = self._classifier.features(_padded(power, self.batch_size))
-        logits = self._classifier.head(features)[:count]
+        padded = _padded(power, self.batch_size)
+        features = self._classifier.features(padded)
+        votes = [self._classifier.logits(features), *(member(padded) for member in self._members)]
+        logits = torch.stack(votes).mean(dim=0)[:count]
         # The front end ignores level, so it would make something of digital silence.
         species = logits.masked_fill(silent[:, None], IMPOSSIBLE).cpu().numpy()
         needed = detectors_needed(species, self.group_of, self.decision)

@@ -1,5 +1,6 @@
 """Answering a Kaggle test set's rows from window scores."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -62,6 +63,8 @@ def answer_rows(
         for row in rows_by_file[file.path]:
             inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
             calls, scores = verdicts.calls[inside], verdicts.scores[inside]
+            if row.end_s == math.inf and len(calls) > 1 and decision.whole_threshold is not None:
+                calls = calls & (verdicts.logits[inside] > decision.whole_threshold)
             answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
             if not inside.any():
                 unheard.add(row)

@@ -88,7 +88,8 @@ def _scored(
     def score(batch: _Batch) -> tuple[_Batch, tuple[Floats, Floats] | None]:
         return batch, engine.score(np.stack(batch.windows)) if batch.windows else None
 
-    workers = torch.get_num_threads() if engine.device.type == "cpu" else 1
+    threads = torch.get_num_threads()
+    workers = threads if engine.device.type == "cpu" else 1
     running: deque[Future[tuple[_Batch, tuple[Floats, Floats] | None]]] = deque()
     with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         for batch in batches:
@@ -97,3 +98,4 @@ def _scored(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    torch.set_num_threads(threads)

@@ -18,6 +18,12 @@ LOUD_FRAMES, LOUD_BANDS = 8, 4
 QUIET_DB, DB_PER_LOGIT = 8.0, 3.0
 
 
+class Detector(Network):
+    def logits(self, features: Tensor) -> Tensor:
+        """A window is normal if any piece is."""
+        return self.head(features).amin(dim=1)
+
+
 class OutlierHead(nn.Sequential):
     """For each output a softmax over normal and outlier, returned as the outlier's log-odds."""
 
@@ -27,7 +33,7 @@ class OutlierHead(nn.Sequential):
 
     def forward(self, features: Tensor) -> Tensor:
         both = super().forward(features)
-        return both[:, 1::2] - both[:, ::2]
+        return both[..., 1::2] - both[..., ::2]
 
 
 class ArcFaceHead(nn.Module):
@@ -48,26 +54,31 @@ class ArcFaceHead(nn.Module):
         self.register_buffer("pivot", torch.zeros(()))
 
     def embed(self, features: Tensor) -> Tensor:
-        return normalize(self.projection(features))
+        return normalize(self.projection(features), dim=-1)
 
     def to_centres(self, embeddings: Tensor) -> Tensor:
         return embeddings @ normalize(self.centres).T
 
     def to_bank(self, embeddings: Tensor) -> Tensor:
         cosines = embeddings @ self.bank.flatten(end_dim=1).T
-        return cosines.reshape(-1, len(self.bank), BANK_SIZE).amax(dim=2)
+        return cosines.reshape(*cosines.shape[:-1], -1, BANK_SIZE).amax(dim=-1)
 
     def forward(self, features: Tensor) -> Tensor:
         return COSINE_SLOPE * (self.pivot - self.to_bank(self.embed(features)))
 
 
-class Quietness(nn.Module):
+class LoudnessGate(Network):
     """How little a window's loudest moment rises above its background. It takes mel power.
 
     Absolute level would measure the recorder's gain.
     """
 
-    def forward(self, power: Tensor) -> Tensor:
+    shared = False
+
+    def __init__(self) -> None:
+        super().__init__(None, nn.Identity())
+
+    def logits(self, power: Tensor) -> Tensor:
         smooth = avg_pool1d((power / level(power)).transpose(1, 2), LOUD_FRAMES)
         decibels = 10 * torch.log10(smooth + RELATIVE_FLOOR)
         rise = decibels.amax(dim=2) - decibels.mean(dim=2)
@@ -78,8 +89,4 @@ class Quietness(nn.Module):
 def detector(method: Method, outputs: int, encoder: Encoder, shared: bool) -> Network:
     """With `shared`, the network takes the features of `encoder` and does not hold it."""
     head = ArcFaceHead if method == "arcface" else OutlierHead
-    return Network(None if shared else encoder, head(encoder.width, outputs), shared)
-
-
-def loudness_gate() -> Network:
-    return Network(None, Quietness())
+    return Detector(None if shared else encoder, head(encoder.width, outputs))

@@ -7,7 +7,7 @@ import torch
 
 from birdnd.errors import InputError
 from birdnd.models.backbone import bare_trunk
-from birdnd.models.detectors import detector, loudness_gate
+from birdnd.models.detectors import LoudnessGate, detector
 from birdnd.models.model_file import CLASSIFIER, Model, read_weights
 from birdnd.models.networks import Encoder, Network, classifier
 from birdnd.settings import MelSettings
@@ -15,8 +15,8 @@ from birdnd.settings import MelSettings
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
-def bare_encoder(backbone: str, mel: MelSettings) -> Encoder:
-    return Encoder(bare_trunk(backbone), mel.bands, mel.window_frames)
+def bare_encoder(backbone: str, mel: MelSettings, frames: int) -> Encoder:
+    return Encoder(bare_trunk(backbone), mel.bands, frames)
 
 
 def load_into(network: Module, path: Path, part: str) -> Module:
@@ -32,16 +32,20 @@ def load_into(network: Module, path: Path, part: str) -> Module:
 
 
 def load_networks(model: Model) -> dict[str, Network]:
-    """The classifier, and then each detector."""
+    """Each part by its name."""
     info = model.info
-    encoder = bare_encoder(str(info.parts[CLASSIFIER].backbone), info.mel)
-    built = {CLASSIFIER: classifier(encoder, len(info.species))}
+    encoders = {
+        name: bare_encoder(part.backbone, info.mel, part.frames)
+        for name, part in info.parts.items()
+        if part.backbone
+    }
+    built = {}
     for name, part in info.parts.items():
-        if name == CLASSIFIER or not info.detector:
-            continue
-        if info.detector == "loudness":
-            built[name] = loudness_gate()
+        encoder = encoders.get(name, encoders[CLASSIFIER])
+        if not part.scopes or not info.detector:
+            built[name] = classifier(encoder, len(info.species))
+        elif info.detector == "loudness":
+            built[name] = LoudnessGate()
         else:
-            own = bare_encoder(part.backbone, info.mel) if part.backbone else None
-            built[name] = detector(info.detector, len(part.scopes), own or encoder, not own)
+            built[name] = detector(info.detector, len(part.scopes), encoder, not part.backbone)
     return {name: load_into(network, *model.sources[name]) for name, network in built.items()}

@@ -19,6 +19,7 @@ from birdnd.errors import InputError
 from birdnd.nocall.decision import Decision
 from birdnd.nocall.methods import Scope, watched_groups
 from birdnd.settings import (
+    Count,
     Frozen,
     GateSettings,
     MelSettings,
@@ -40,15 +41,19 @@ Weights = dict[str, NDArray[np.generic]]
 
 
 class Part(Frozen):
-    """One network. `backbone` is None without a trunk of its own. A classifier has no `scopes`."""
+    """One network. `backbone` is None without a trunk of its own. A classifier has no `scopes`.
+
+    `frames` is the length of the pieces that it was trained on.
+    """
 
     run: str
     backbone: str | None
+    frames: Count
     scopes: tuple[Scope, ...] = ()
 
 
 class ModelInfo(Frozen):
-    """`parts` are the classifier and the networks of the method `detector`.
+    """`parts` are the classifier, any others averaged with it, and the networks of `detector`.
 
     `auto` means `best_rule`. `candidates` names all the runs that the parts were chosen from.
     """
@@ -75,7 +80,7 @@ class ModelInfo(Frozen):
             sizes != {(len(self.species), groups)}
             or len(self.group_of) != len(self.species)
             or not set(self.group_of) <= set(range(groups))
-            or CLASSIFIER not in self.parts
+            or not (CLASSIFIER in self.parts and self.parts[CLASSIFIER].backbone)
             or bool(self.detector) != bool(self.scopes)
             or not set().union(*self.scopes) <= set(range(len(self.species)))
         ):

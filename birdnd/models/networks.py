@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from birdnd.audio.mel import POWER_FLOOR
+from birdnd.audio.mel import POWER_FLOOR, SILENCE
 from birdnd.errors import InputError
 
 # 20 dB under the window's mean. What lies lower differs more by recorder than by bird.
@@ -27,12 +27,29 @@ def to_image(power: Tensor) -> Tensor:
     return image[..., None].permute(0, 3, 1, 2)
 
 
+def _in_pieces(power: Tensor, frames: int) -> Tensor:
+    """[window, piece, frame, band]"""
+    count, spare = divmod(int(power.shape[1]), frames)
+    if spare or count == 1:
+        return power[:, None]
+    pieces = power.reshape(-1, count, frames, power.shape[2])
+    # Level is ignored, so digital silence could pass for something. The loudest piece stands in.
+    peaks = pieces.amax(dim=(2, 3))
+    own = torch.arange(count, device=power.device)
+    chosen = torch.where(peaks.log() > SILENCE, own, peaks.argmax(dim=1, keepdim=True))
+    first = torch.arange(power.shape[0], device=power.device)[:, None] * count
+    return pieces.flatten(end_dim=1)[first + chosen]
+
+
 class Encoder(nn.Module):
-    """A timm trunk and its pooling: mel power in, [window, feature] out."""
+    """A timm trunk and its pooling: mel power in, [window, piece, feature] out.
+
+    A window of several times `frames` is heard piece by piece, as in training.
+    """
 
     def __init__(self, trunk: nn.Module, bands: int, frames: int) -> None:
         super().__init__()
-        self.trunk = trunk
+        self.trunk, self.frames = trunk, frames
         self.bf16 = False
         try:
             with torch.no_grad():
@@ -50,26 +67,35 @@ class Encoder(nn.Module):
         return self.trunk.forward_features(image)  # type: ignore[operator]
 
     def forward(self, power: Tensor) -> Tensor:
-        image = to_image(power)
+        pieces = _in_pieces(power, self.frames)
+        image = to_image(pieces.flatten(end_dim=1))
         with torch.autocast(image.device.type, torch.bfloat16, enabled=self.bf16):
             feature_map = self._feature_map(image)
         by_time = feature_map.float().mean(dim=2)
         # The mean suits a long song, and the maximum a single call.
-        return by_time.mean(dim=2) + by_time.amax(dim=2)
+        return (by_time.mean(dim=2) + by_time.amax(dim=2)).reshape(-1, pieces.shape[1], self.width)
 
 
 class Network(nn.Module):
-    """One logit per species or detector output. If `shared`, it takes the classifier's features."""
+    """A logit per species. Without an encoder, it takes another's features."""
 
-    def __init__(self, encoder: Encoder | None, head: nn.Module, shared: bool = False) -> None:
+    def __init__(self, encoder: Encoder | None, head: nn.Module) -> None:
         super().__init__()
-        self.encoder, self.head, self.shared = encoder, head, shared
+        self.encoder, self.head = encoder, head
 
     def features(self, inputs: Tensor) -> Tensor:
         return self.encoder(inputs) if self.encoder else inputs
 
+    def logits(self, features: Tensor) -> Tensor:
+        """A bird in any piece is in the window."""
+        return self.head(features).amax(dim=1)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.features(inputs))
+        return self.logits(self.features(inputs))
+
+    @property
+    def shared(self) -> bool:
+        return self.encoder is None
 
     def place(self, device: torch.device, bf16: bool) -> "Network":
         if self.encoder:

@@ -18,11 +18,28 @@ IMPOSSIBLE = -LOGIT_LIMIT
 
 
 class Decision(Frozen):
-    """A gate rule with its tuned logits: a threshold per species and a cutoff per group."""
+    """A gate rule with its tuned logits: a threshold per species and a cutoff per group.
+
+    A call for a whole recording must also pass `whole_threshold`. `smoothing` is the share of
+    each score that comes from the windows beside it.
+    """
 
     rule: Rule
     thresholds: tuple[float, ...]
     cutoffs: tuple[float, ...]
+    whole_threshold: float | None = None
+    smoothing: float = 0
+
+
+def smoothed(logits: Floats, share: float) -> Floats:
+    """The logits of one recording's consecutive windows, each blended with its neighbours'."""
+    if not share or len(logits) < 2:
+        return logits
+    # Both sides are blended, since the probability alone would saturate.
+    odds = np.stack([probability(logits), probability(-logits)])
+    padded = np.pad(odds, [(0, 0), (1, 1), (0, 0)], "reflect")
+    present, absent = (1 - share) * odds + share * (padded[:, :-2] + padded[:, 2:]) / 2
+    return np.where(logits > IMPOSSIBLE, np.log(present / absent), logits).astype(np.float32)
 
 
 def gated_logits(logits: Floats, outlier: Floats, group_of: Integers, rule: Rule) -> Floats:
@@ -60,7 +77,8 @@ def decide(logits: Floats, outlier: Floats, group_of: Integers, decision: Decisi
 
 def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> Flags:
     """Where a detector's logit can change a call or a score, [window, group]."""
-    needed = np.full((len(logits), len(decision.cutoffs)), decision.rule == "soft")
+    everywhere = decision.rule == "soft" or (decision.smoothing > 0 and decision.rule != "none")
+    needed = np.full((len(logits), len(decision.cutoffs)), everywhere)
     windows, species = np.nonzero(ungated_calls(logits, decision))
     if decision.rule == "routed":
         needed[windows, group_of[species]] = True

@@ -13,6 +13,8 @@ from birdnd.nocall.validation import Evidence, Validation
 from birdnd.settings import GROUP_NAMES, DetectorSettings
 
 Scope = tuple[int, ...]
+# Fixed, so that the scores of an experiment's runs can be compared.
+RANKING_NOCALL_SHARE = 0.55
 
 
 def network_scopes(
@@ -72,3 +74,9 @@ def group_evidence(
     watched = watched_groups(scopes, group_of, groups)
     normal = is_normal(validation.truth, scopes) @ watched
     return validation.evidence(by_group(outputs, watched), normal, group_of, nocall_share)
+
+
+def ranking_evidence(validation: Validation, group_of: Integers) -> Evidence:
+    """A classifier's validation without a gate, as runs are ranked by it."""
+    no_outputs, groups = validation.logits[:, :0], int(group_of.max()) + 1
+    return group_evidence(validation, no_outputs, (), group_of, groups, RANKING_NOCALL_SHARE)

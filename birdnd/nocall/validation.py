@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file, save
 
 from birdnd.arrays import Flags, Floats, Integers
 from birdnd.nocall.decision import IMPOSSIBLE, Decision, decide, gated_logits
 from birdnd.report.metrics import defined_mean, row_f1, species_rankings
 from birdnd.settings import Rule
-from birdnd.storage import write_bytes
+from birdnd.storage import StoredArrays
 
 
 class Kind(IntEnum):
@@ -22,16 +20,18 @@ class Kind(IntEnum):
     NOISE = 2
     # From a recording known to hold no target species.
     NOCALL = 3
+    # A real bird of a species that this fold's network never heard.
+    UNHEARD = 4
 
 
 # The shift as a share of the bands (four and seven semitones or so), and whether time runs back.
 DISGUISES = ((0.094, False), (-0.094, True), (0.156, True), (-0.156, False))
 # Real nocall is mostly other birds. Recorded nocall, where there is some, counts for half.
-NOCALL_MIX = {Kind.STRANGER: 2, Kind.NOISE: 1, Kind.NOCALL: 3}
+NOCALL_MIX = {Kind.STRANGER: 2, Kind.NOISE: 1, Kind.NOCALL: 3, Kind.UNHEARD: 2}
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(StoredArrays):
     """One run's logits [row, output]. `source` [row, species] is what each row was cut from."""
 
     logits: Floats
@@ -39,13 +39,6 @@ class Validation:
     kind: Integers
     recording: Integers
     fold: Integers
-
-    def write(self, path: Path) -> None:
-        write_bytes(path, save({name: np.ascontiguousarray(a) for name, a in vars(self).items()}))
-
-    @classmethod
-    def read(cls, path: Path) -> "Validation":
-        return cls(**load_file(path))
 
     @property
     def truth(self) -> Flags:

@@ -24,7 +24,7 @@ from birdnd.report.comparison_plot import plot_comparison
 from birdnd.report.metrics import summarise
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
-from birdnd.stages.tune import assemble
+from birdnd.stages.tune import assemble, with_whole_threshold
 from birdnd.terminal import say, show_table, warn_of_files
 
 NAMING = ["experiment", "label_noise", "classifier", "detector", "rule", "tuning"]
@@ -41,6 +41,7 @@ TITLES = {
     "test_row_f1": "test\nrow F1",
     "test_cmap": "test\ncmAP",
 }
+SWEEPABLE = ("gate.rule", "tune.objective", "tune.nocall_share")
 Cells = dict[str, Any]
 
 
@@ -54,8 +55,8 @@ class _Entry:
 
 
 def main(jobs: Sequence[Job]) -> bool:
-    if unusable := [key for key in jobs[0].swept if not key.startswith(("gate.rule", "tune."))]:
-        raise InputError(f"compare sweeps only gate.rule and tune.*, so give one {unusable[0]}=.")
+    if unusable := [key for key in jobs[0].swept if key not in SWEEPABLE]:
+        raise InputError(f"compare sweeps only {', '.join(SWEEPABLE)}, so give one {unusable[0]}=.")
     each = [job.settings() for job in jobs]
     out = each[0].out
     entries = list(_entries(jobs[0], out))
@@ -138,7 +139,10 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
     layout = settings.submission.format or test.default_format()
     for cells, tuned, plain in entry.rows:
         with_gate, without = (
-            answer_rows(files, model.info, each.decision, test, layout) for each in (tuned, plain)
+            answer_rows(
+                files, model.info, with_whole_threshold(each.decision, entry.gate), test, layout
+            )
+            for each in (tuned, plain)
         )
         gated, ungated = (
             summarise(*against_answers(each, answers)[:3]) for each in (with_gate, without)

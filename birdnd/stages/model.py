@@ -22,6 +22,8 @@ def open_model(settings: Settings, typed: Collection[str]) -> tuple[Model, Decis
     model = read_model(settings.model)
     info = model.info
     asked = {name: value for name, value in settings.tune if f"tune.{name}" in typed}
+    if "preset" in typed:
+        asked["ensemble"] = settings.tune.ensemble
     wanted = info.tune.model_copy(update=asked)
     rule = settings.gate.rule if "gate.rule" in typed else info.gate.rule
     method = settings.gate.detector

@@ -134,7 +134,7 @@ def species_table(dataset: Dataset) -> pd.DataFrame:
             "species": dataset.species,
             "group": [GROUP_NAMES[group] for group in dataset.group_of],
             "training": count(~dataset.held_out),
-            "validation": count(dataset.held_out),
+            "validation": count(dataset.validated),
         }
     )
 
@@ -144,7 +144,7 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
     hours = dataset.frame_count[birds].sum() * dataset.mel.frame_s / 3600
     say(
         f"{len(dataset.species)} species in {birds.sum()} clips ({hours:.2f} hours, "
-        f"{(birds & dataset.held_out).sum()} held out); "
+        f"{(birds & dataset.validated).sum()} validated); "
         f"{(dataset.primary == NOCALL_CLIP).sum()} nocall, "
         f"{(dataset.primary == NOISE_CLIP).sum()} noise and "
         f"{(dataset.primary == UNLABELLED_CLIP).sum()} unlabelled clips"

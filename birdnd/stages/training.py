@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from birdnd.config import Job
 from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
+from birdnd.corpus.teacher import check_teacher, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
 from birdnd.experiment.runs import Run, RunConfig, find_current_classifier, set_current_classifier
@@ -13,13 +14,14 @@ from birdnd.models.networks import Encoder
 from birdnd.settings import Recipe, Settings
 from birdnd.stages.prepare import Prepared, record
 from birdnd.terminal import show_table
-from birdnd.training.runner import complete_run
+from birdnd.training.runner import Trainer
 
 
 def check_trainable(settings: Settings) -> None:
     """Everything that can be found wrong without reading the corpus."""
     choose_device(settings.device)
     check_backbone(settings.backbone.name)
+    check_teacher(settings.teacher)
     if settings.backbone.file and not settings.backbone.file.is_file():
         raise InputError(f"{settings.backbone.file} does not exist. {OTHER_WEIGHTS}")
 
@@ -72,22 +74,34 @@ def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> Non
 
 def train(settings: Settings, dataset: Dataset, part: str, parent: Run | None) -> Run:
     """Train the classifier or one network of a nocall method, on `parent`'s trunk if given."""
+    trainer, config = plan_training(settings, dataset, part, parent)
+    return trainer.complete(config, dataset, settings.refit, parent)
+
+
+def plan_training(
+    settings: Settings, dataset: Dataset, part: str = CLASSIFIER, parent: Run | None = None
+) -> tuple[Trainer, RunConfig]:
     recipe = {name: getattr(settings, name) for name in Recipe.model_fields}
     if parent:
         recipe["backbone"] = parent.config.backbone
-    data = settings.data
+        recipe["train"] = settings.train.model_copy(update={"crop": parent.config.train.crop})
+    data, is_classifier = settings.data, part == CLASSIFIER
+    teacher = settings.teacher if is_classifier and settings.teacher.file else None
     config = RunConfig(
         **recipe,
         dataset=dataset.name,
-        unlabelled=dataset.unlabelled_name if settings.uses_unlabelled else None,
+        unlabelled=dataset.unlabelled_name if settings.uses_unlabelled or teacher else None,
         label_noise=f"{data.label_noise_kind} {data.label_noise:g}" if data.label_noise else "none",
         mel=settings.mel,
         seed=settings.seed,
         part=part,
-        detector=None if part == CLASSIFIER else settings.detector,
-        parent=parent.name if parent else None,
+        detector=None if is_classifier else settings.detector,
+        teacher=teacher,
     )
-    return complete_run(settings.out, config, dataset, choose_device(settings.device))
+    embeddings = (
+        teacher_embeddings(teacher, dataset, settings.cache, data.channel) if teacher else None
+    )
+    return Trainer(settings.out, choose_device(settings.device), embeddings), config
 
 
 def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None:

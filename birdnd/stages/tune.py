@@ -18,13 +18,19 @@ from birdnd.models.model_file import (
     digest_weights,
     write_model,
 )
+from birdnd.nocall.decision import Decision
 from birdnd.nocall.search import Tuned, best_rule, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
 from birdnd.settings import MelSettings, Rule, Settings
 from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn
 
-NOCALL_TITLES = {Kind.STRANGER: "other birds", Kind.NOISE: "noise", Kind.NOCALL: "nocall audio"}
+NOCALL_TITLES = {
+    Kind.STRANGER: "other birds",
+    Kind.UNHEARD: "hidden species",
+    Kind.NOISE: "noise",
+    Kind.NOCALL: "nocall audio",
+}
 
 
 def main(jobs: Sequence[Job]) -> bool:
@@ -67,6 +73,14 @@ def candidates_name(classifier: Run, gates: Sequence[Gate]) -> str:
 
 def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
     """The classifier with the nocall method that does best, and the rule that `gate.rule` means."""
+    if settings.tune.ensemble and not classifier.config.members:
+        raise InputError(
+            "tune.ensemble needs a network for each fold. Train with split.fold=all, in a new out=."
+        )
+    if settings.tune.ensemble and (classifier.validation().kind == Kind.UNHEARD).any():
+        raise InputError(
+            "With split.strangers the folds' networks lack some species. Set tune.ensemble=false."
+        )
     every = best_gates(settings.out, classifier)
     gates = [gate for gate in every if settings.gate.detector in ("auto", gate.method)]
     gates = [
@@ -96,7 +110,10 @@ def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
 
 def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates: str = "") -> Model:
     result = gate.classifier.result
-    sources = {part: (run.weights(), NETWORK) for part, run in gate.runs.items()}
+    runs = gate.runs
+    if settings.tune.ensemble:
+        runs |= {f"fold{run.config.fold}": run for run in gate.classifier.members()}
+    sources = {part: (run.weights(), NETWORK) for part, run in runs.items()}
     info = ModelInfo(
         species=result.species,
         names=recorded_names(settings.out),
@@ -107,19 +124,24 @@ def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates:
             part: Part(
                 run=run.name,
                 backbone=run.config.backbone.name if run.config.has_trunk else None,
+                frames=run.config.frames,
                 scopes=run.result.scopes,
             )
-            for part, run in gate.runs.items()
+            for part, run in runs.items()
         },
         candidates=candidates,
         # The loudness gate has no weights, so the method has to count as well.
         weights_digest=digest([digest_weights(all_weights(sources)), gate.method]),
-        decisions={each.decision.rule: each.decision for each in tuned},
+        decisions={each.decision.rule: with_whole_threshold(each.decision, gate) for each in tuned},
         best_rule=best_rule(tuned),
         gate=settings.gate,
         tune=settings.tune,
     )
     return Model(info, sources)
+
+
+def with_whole_threshold(decision: Decision, gate: Gate) -> Decision:
+    return decision.model_copy(update={"whole_threshold": gate.classifier.result.whole_threshold})
 
 
 def lacking_detectors(rule: str) -> InputError:

@@ -21,17 +21,19 @@ LEAST_PRIOR_RATIO, MOST_PRIOR = 0.1, 0.5
 
 
 class Criterion(nn.Module):
-    """Its buffers are kept in the checkpoint."""
+    """Its buffers and parameters are kept in the checkpoint."""
 
     def forward(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
-        value = self.of_outputs(network, batch, loss)
+        value = self.of_features(network.features(batch.inputs), network, batch, loss)
         if isinstance(loss, AnlSettings):
             # `value` is a mean over outputs, and must not lose ground as there are more of them.
             size = torch.stack([weights.abs().sum() for weights in network.parameters()]).sum()
             value = value + loss.delta * size / batch.targets.shape[1]
         return value
 
-    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
+    def of_features(
+        self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
+    ) -> Tensor:
         raise NotImplementedError
 
 
@@ -48,8 +50,10 @@ class Presence(Criterion):
         self.is_detector = is_detector
         self.register_buffer("prior", torch.zeros(()))
 
-    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
-        logits = network(batch.inputs)
+    def of_features(
+        self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
+    ) -> Tensor:
+        logits = network.logits(features)
         logits, balance = (-logits, 1.0) if self.is_detector else (logits, loss.balance)
         if_present, if_absent = binary_losses(logits, loss)
         present, absent = batch.targets.nan_to_num(), (1 - batch.targets).nan_to_num()
@@ -73,6 +77,24 @@ class Presence(Criterion):
         return self.prior.maximum(LEAST_PRIOR_RATIO * labelled).clamp(max=MOST_PRIOR)
 
 
+class PresenceAndLikeness(Presence):
+    """Also turns the features, through a linear map, toward a teacher's embeddings."""
+
+    def __init__(self, width: int, teacher_width: int, weight: float) -> None:
+        super().__init__()
+        self.projection, self.weight = nn.Linear(width, teacher_width), weight
+
+    def of_features(
+        self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
+    ) -> Tensor:
+        value = super().of_features(features, network, batch, loss)
+        if batch.embeddings is None:
+            return value
+        own = self.projection(features[-len(batch.embeddings) :, 0])
+        unlike = 1 - torch.cosine_similarity(own, batch.embeddings).mean()
+        return value + self.weight * unlike / batch.targets.shape[1]
+
+
 class AngularMargin(Criterion):
     """ArcFace: a softmax over species on cosines, with the labelled ones' angles widened."""
 
@@ -80,9 +102,12 @@ class AngularMargin(Criterion):
         super().__init__()
         self.settings = settings
 
-    def of_outputs(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
-        assert isinstance(network.head, ArcFaceHead)
-        cosines = network.head.to_centres(network.head.embed(network.features(batch.inputs)))
+    def of_features(
+        self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
+    ) -> Tensor:
+        head = network.head
+        assert isinstance(head, ArcFaceHead)
+        cosines = head.to_centres(head.embed(features)).amax(dim=1)
         # The slope of acos is infinite at both ends, and past pi a wider angle would score better.
         angles = cosines.clamp(-0.9999, 0.9999).acos() + self.settings.margin * batch.targets
         log_p = (self.settings.scale * angles.clamp(max=torch.pi).cos()).log_softmax(dim=1)

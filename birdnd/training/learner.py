@@ -1,19 +1,18 @@
 """What each kind of network learns from, and by which criterion."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from birdnd.corpus.teacher import Embeddings
 from birdnd.devices import has_fast_bf16, predicts_in_bf16
-from birdnd.experiment.runs import RunConfig, RunFolder
+from birdnd.experiment.runs import Run, RunConfig, RunFolder
 from birdnd.models.backbone import starting_trunk
-from birdnd.models.detectors import ArcFaceHead, detector, loudness_gate
-from birdnd.models.loading import bare_encoder, load_into
-from birdnd.models.model_file import NETWORK
+from birdnd.models.detectors import ArcFaceHead, LoudnessGate, detector
 from birdnd.models.networks import Encoder, Network, classifier
 from birdnd.nocall.methods import Scope, network_scopes
 from birdnd.settings import ArcFaceSettings
@@ -23,24 +22,27 @@ from birdnd.training.bank import fill_bank
 from birdnd.training.batches import (
     Batch,
     BatchSource,
-    Scenes,
     classifier_batches,
     detector_batches,
     single_bird_batches,
 )
-from birdnd.training.criteria import AngularMargin, Criterion, Presence
+from birdnd.training.criteria import AngularMargin, Criterion, Presence, PresenceAndLikeness
 from birdnd.training.frames import FrameStore
 from birdnd.training.loop import Plan, fit
+from birdnd.training.refit import Refit, trained_classifier
+from birdnd.training.scenes import Scenes
 
 TIMED_WINDOWS = 8
 
 
 class Learner:
-    """The network that `config` names. `parent` holds the weights of a trunk that it shares."""
+    """The network that `config` names, on the trunk of `parent` if it shares one."""
 
-    def __init__(self, config: RunConfig, store: FrameStore, parent: Path | None) -> None:
+    def __init__(self, config: RunConfig, store: FrameStore, parent: Run | None) -> None:
         self.config, self.store = config, store
         self.title = f"Detector {config.part}" if config.detector else "Classifier"
+        if config.fold is not None:
+            self.title += f", fold {config.fold}"
         self.scopes: tuple[Scope, ...] = ()
         self.seed = config.seed
         if config.detector:
@@ -49,7 +51,7 @@ class Learner:
         torch.manual_seed(self.seed)
         self.encoder = self._encoder(parent) if config.learns else None
         if not self.encoder:
-            self.network = loudness_gate()
+            self.network: Network = LoudnessGate()
         elif config.detector:
             self.network = detector(
                 config.detector.name, len(self.scopes), self.encoder, bool(parent)
@@ -57,16 +59,15 @@ class Learner:
         else:
             self.network = classifier(self.encoder, len(store.dataset.species))
 
-    def _encoder(self, parent: Path | None) -> Encoder:
-        config, mel = self.config, self.config.mel
-        if parent is None:
-            return Encoder(starting_trunk(config.backbone), mel.bands, mel.window_frames)
-        encoder = bare_encoder(config.backbone.name, mel)
-        shared = classifier(encoder, len(self.store.dataset.species))
-        load_into(shared, parent, NETWORK).place(self.store.device, bf16=False)
-        return encoder
+    def _encoder(self, parent: Run | None) -> Encoder | None:
+        if parent:
+            return trained_classifier(parent, self.store.device).encoder
+        mel = self.config.mel
+        return Encoder(starting_trunk(self.config.backbone), mel.bands, self.config.frames)
 
-    def learn(self, folder: RunFolder) -> float | None:
+    def learn(
+        self, folder: RunFolder, members: Sequence[Run], teacher: Embeddings | None
+    ) -> float | None:
         """Train, and return the seconds that takes."""
         if not self.encoder:
             return 0
@@ -79,8 +80,12 @@ class Learner:
         resuming = "Resuming" if folder.checkpoint.exists() else "Training"
         say(f"{resuming} {folder.path}: {steps} steps on {device} in {'bf16' if bf16 else 'fp32'}")
 
-        scenes = Scenes(self.store, config)
-        batches, criterion = self._lesson(scenes)
+        refit = Refit(config.refit, members, self.store) if config.refit else None
+        scenes = Scenes(self.store, config, refit.hints() if refit else None)
+        batches, criterion = self._lesson(scenes, teacher)
+        if refit:
+            refit.start(self.network)
+            batches = refit.distilled(batches, bf16)
         # Batches that are half normal need no warm-up.
         ce_steps = 0 if len(self.scopes) == 1 else round(config.train.ce_share * steps)
         plan = Plan(
@@ -95,10 +100,15 @@ class Learner:
             fill_bank(head, self.encoder, scenes, config.detector.clean, self.seed)
         return seconds
 
-    def _lesson(self, scenes: Scenes) -> tuple[BatchSource, Criterion]:
-        method = self.config.detector
+    def _lesson(self, scenes: Scenes, teacher: Embeddings | None) -> tuple[BatchSource, Criterion]:
+        config, method = self.config, self.config.detector
         if method is None:
-            return classifier_batches(scenes), Presence()
+            pseudo_share = config.refit.pseudo_labels if config.refit else 0
+            batches = classifier_batches(scenes, pseudo_share, teacher)
+            if teacher and config.teacher and self.encoder:
+                widths = self.encoder.width, teacher.vectors.shape[1]
+                return batches, PresenceAndLikeness(*widths, config.teacher.weight)
+            return batches, Presence()
         if isinstance(method, ArcFaceSettings):
             return single_bird_batches(scenes), AngularMargin(method)
         if self.config.part == "per_species":
@@ -112,9 +122,6 @@ class Learner:
 
     def _inputs(self, power: Tensor) -> Tensor:
         return self.encoder(power) if self.encoder and self.network.shared else power
-
-    def logits(self, power: Tensor) -> Tensor:
-        return self.network(self._inputs(power))
 
     @torch.inference_mode()
     def seconds_per_hour(self) -> float:

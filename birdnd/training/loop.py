@@ -48,7 +48,11 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     _tune_for(network, device)
     criterion.to(device)
     warm_up = PlainLossSettings(name="ce", balance=plan.recipe.loss.balance)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=train.weight_decay, fused=True)
+    optimiser = torch.optim.AdamW(
+        [*network.parameters(), *criterion.parameters()],
+        weight_decay=train.weight_decay,
+        fused=True,
+    )
     rates = train.lr * _schedule(plan.steps)
     losses = torch.zeros(plan.steps, device=device)
     first = 0

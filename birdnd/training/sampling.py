@@ -1,8 +1,10 @@
 """Choosing which clips a batch is cut from, and where."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from birdnd.arrays import Integers
+from birdnd.arrays import Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.corpus.dataset import Dataset
 
@@ -11,15 +13,20 @@ LEAST_WEIGHT = 1e-4
 
 
 class Pool:
-    """Clips to draw from. A species of n clips gets a share in proportion to n^(1 - balance)."""
+    """Clips to draw from. A species of n clips gets a share in proportion to n^(1 - balance).
 
-    def __init__(self, dataset: Dataset, clips: Integers, balance: float = 0.0) -> None:
+    `weights` favour some of the clips further.
+    """
+
+    def __init__(
+        self, dataset: Dataset, clips: Integers, balance: float = 0.0, weights: Floats | float = 1.0
+    ) -> None:
         self.clips = clips
         strata = np.where(
             dataset.primary[clips] < 0, dataset.primary[clips], dataset.taught[clips, 0]
         )
         _, kind, counts = np.unique(strata, return_inverse=True, return_counts=True)
-        self._cumulative = np.cumsum(counts[kind].astype(float) ** -balance)
+        self._cumulative = np.cumsum(weights * counts[kind].astype(float) ** -balance)
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -31,16 +38,24 @@ class Pool:
 
 
 class StartSampler:
-    """Where windows start: mostly where there is sound, since a label covers a whole recording."""
+    """Where windows start: mostly where there is sound, since a label covers a whole recording.
 
-    def __init__(self, dataset: Dataset, frames: int) -> None:
+    `favoured` has a further weight for each slot of some clips.
+    """
+
+    def __init__(
+        self, dataset: Dataset, frames: int, favoured: Mapping[int, Floats] | None = None
+    ) -> None:
         # In a clip no longer than a window they may wrap around, or its ends would be neglected.
         wraps = dataset.frame_count < dataset.mel.window_frames + SLOT_FRAMES
-        self._last_start = dataset.frame_count - np.where(wraps, 1, frames)
+        self._last_start = (dataset.frame_count - np.where(wraps, 1, frames)).clip(min=0)
         # Clip i's slots have cumulative weights from i to i + 1, so one search serves a batch.
         cumulative = []
         for clip, activity in enumerate(dataset.activity):
-            total = np.cumsum(window_activity(activity, frames, wraps[clip]) ** 2 + LEAST_WEIGHT)
+            weights = window_activity(activity, frames, wraps[clip]) ** 2 + LEAST_WEIGHT
+            if favoured and clip in favoured:
+                weights *= window_activity(favoured[clip], frames, wraps[clip])
+            total = np.cumsum(weights)
             cumulative.append(clip + total / total[-1])
         self._cumulative = np.concatenate(cumulative)
         self._first_slot = np.cumsum([0, *map(len, cumulative)])

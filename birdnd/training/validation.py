@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from birdnd.arrays import Flags, Integers
+from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, Dataset
 from birdnd.devices import upload
@@ -28,20 +28,26 @@ BATCH_SIZE = 32
 NO_CLIP = -1
 
 
-def plan_rows(dataset: Dataset) -> pd.DataFrame:
+def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     """A row for each window: its clip, start frame, kind, version and disguise.
 
-    Odd versions are made distant, and later ones are rotated in time.
+    Odd versions are made distant, and later ones are rotated in time. Those are only for
+    a small fold that is validated `alone`.
     """
     rows: list[tuple[int, ...]] = []
     disguises = [(round(shift * dataset.mel.bands), back) for shift, back in DISGUISES]
-    birds = _windows(dataset, dataset.primary >= 0, MOST_PER_RECORDING)
+    heard = np.isin(dataset.labels, np.flatnonzero(~dataset.hidden)).sum(axis=1) > 0
+    birds = _windows(dataset, heard & (dataset.fold == dataset.validation_fold), MOST_PER_RECORDING)
     for clip, start in birds:
-        for version in range(4 if len(birds) < WANTED_WINDOWS / 2 else 2):
+        for version in range(4 if alone and len(birds) < WANTED_WINDOWS / 2 else 2):
             rows.append((clip, start, Kind.BIRD, version, 0, False))
             rows += [(clip, start, Kind.STRANGER, version, *disguise) for disguise in disguises]
-    for kind, primary in ((Kind.NOISE, NOISE_CLIP), (Kind.NOCALL, NOCALL_CLIP)):
-        for clip, start in _windows(dataset, dataset.primary == primary, WANTED_WINDOWS):
+    for kind, wanted, most in (
+        (Kind.NOISE, dataset.primary == NOISE_CLIP, WANTED_WINDOWS),
+        (Kind.NOCALL, dataset.primary == NOCALL_CLIP, WANTED_WINDOWS),
+        (Kind.UNHEARD, (dataset.primary >= 0) & ~heard, MOST_PER_RECORDING),
+    ):
+        for clip, start in _windows(dataset, wanted, most):
             rows += [(clip, start, kind, version, 0, False) for version in range(2)]
     rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False)] * SYNTHETIC_NOISE_ROWS
     return pd.DataFrame(
@@ -88,20 +94,22 @@ def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
         yield torch.where(upload(clip == NO_CLIP, store.device)[:, None, None], noise, power)
 
 
-def validate(
-    network: Callable[[Tensor], Tensor], store: FrameStore, rows: pd.DataFrame
-) -> Validation:
-    dataset = store.dataset
-    logits = []
+def hear_rows(network: Callable[[Tensor], Tensor], store: FrameStore, rows: pd.DataFrame) -> Tensor:
+    """What `network` makes of each row's window."""
+    outputs = []
     with torch.inference_mode(), progress_bar("Validating", -(-len(rows) // BATCH_SIZE)) as advance:
         for power in _batches(store, rows):
-            logits.append(network(power))
+            outputs.append(network(power))
             advance()
+        return torch.cat(outputs)
+
+
+def validation_of(logits: Floats, dataset: Dataset, rows: pd.DataFrame) -> Validation:
     clip: Integers = rows["clip"].to_numpy()
     kind = rows["kind"].to_numpy()
     return Validation(
-        logits=torch.cat(logits).cpu().numpy(),
-        source=dataset.truth(clip) & (clip != NO_CLIP)[:, None],
+        logits=logits,
+        source=dataset.truth(clip) & (clip != NO_CLIP)[:, None] & ~dataset.hidden,
         kind=kind,
         recording=np.where(clip == NO_CLIP, -1 - np.arange(len(clip)), dataset.recording[clip]),
         fold=np.full(len(clip), dataset.validation_fold),

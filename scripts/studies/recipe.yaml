@@ -1,6 +1,6 @@
 # Both studies train with these, whatever the defaults are.
 seed: 0
-split: {folds: 3, fold: 0, by: recording, groups: 3, seed: 0}
+split: {folds: 3, fold: 0, by: recording, strangers: 0, groups: 3, seed: 0}
 mel:
   sample_rate: 32000
   fft_size: 1024
@@ -14,6 +14,8 @@ train:
   steps: 1000
   batch_size: 24
   crop: 0.5
+  pieces: 1
+  mask_secondary: false
   lr: 6.0e-4
   weight_decay: 0.01
   ce_share: 0.3
@@ -31,4 +33,4 @@ augment:
   stretch: 0.1
   mask_bands: 0.19
   mask_frames: 0.45
-tune: {nocall_share: 0.55, objective: row_f1}
+tune: {nocall_share: 0.55, objective: row_f1, ensemble: false}

@@ -1,0 +1,4 @@
+# @package _global_
+# Prediction costs one network.
+tune:
+  ensemble: false

@@ -1,0 +1,199 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from birdnd.audio.mel import POWER_FLOOR
+from birdnd.corpus.dataset import NOCALL_CLIP, UNLABELLED_CLIP
+from birdnd.experiment.runs import current_classifier
+from birdnd.inference.engine import Engine
+from birdnd.models.loading import bare_encoder
+from birdnd.models.model_file import read_model
+from birdnd.models.networks import classifier
+from birdnd.nocall.decision import IMPOSSIBLE, probability, smoothed
+from birdnd.nocall.validation import Kind
+from birdnd.training.batches import Batch
+from birdnd.training.frames import FrameStore
+from birdnd.training.refit import Refit, trained_classifier
+from birdnd.training.scenes import Hints, Scenes
+from birdnd.training.survey import Survey
+from tests.support import (
+    QUICK,
+    TINY,
+    dataset_of,
+    noise,
+    read_csv,
+    runs_in,
+    settings_of,
+    songs,
+    write_audio,
+)
+
+CPU = torch.device("cpu")
+OUT = Path("outputs/default")
+FOLDS = ("split.fold=all", "split.folds=3")
+
+
+def test_every_recording_is_validated_once_and_learned_from(birdnd, data):
+    birdnd("run", *QUICK, *FOLDS)
+    run = current_classifier(OUT)
+    rows = read_csv(run.folder.windows)
+    birds = rows[rows.kind == "bird"]
+    assert (birds.groupby("file").fold.nunique() == 1).all() and birds.file.nunique() == 60
+    assert len(rows) == len(run.validation().kind) and len(runs_in(OUT)) == 16
+    dataset = dataset_of(data, *FOLDS)
+    assert not dataset.held_out.any()
+    assert (sum(turn.held_out for turn in dataset.fold_turns()) == 1).all()
+
+
+def test_another_refit_reuses_the_folds(birdnd, data):
+    birdnd("train", "classifier", *QUICK, *FOLDS)
+    birdnd("train", "classifier", *QUICK, *FOLDS, "refit.distil=0.9", "refit.average=true")
+    assert len(runs_in(OUT, "fold")) == 3 and len(runs_in(OUT, "classifier")) == 2
+
+
+def test_an_ensemble_is_the_mean_of_its_networks(birdnd, data):
+    birdnd("run", *QUICK, *FOLDS, "preset=accurate", "detector=loudness")
+    model, run = read_model(OUT / "model.safetensors"), current_classifier(OUT)
+    windows = np.random.default_rng(0).normal(size=(2, 64, 32)).astype(np.float16)
+    power = torch.from_numpy(windows).float().exp()
+    votes = [trained_classifier(each, CPU)(power).detach() for each in (run, *run.members())]
+    found, _ = Engine(model, model.info.decisions["none"], CPU).score(windows)
+    np.testing.assert_allclose(found, np.mean(votes, axis=0), atol=1e-4)
+
+
+def test_an_ensemble_needs_folds(birdnd, experiment):
+    assert "split.fold=all" in birdnd("tune", "tune.ensemble=true", status=2).err
+
+
+def test_hidden_species_are_met_as_nocall_and_never_learned_by_their_fold(birdnd, data):
+    keys = (*FOLDS, "split.strangers=0.34")
+    birdnd("run", *QUICK, *keys, "detector=loudness")
+    validation = current_classifier(OUT).validation()
+    turns = dataset_of(data, *keys).fold_turns()
+    assert (sum(turn.hidden for turn in turns) == 1).all()
+    for turn in turns:
+        assert not turn.truth(np.flatnonzero(~turn.held_out))[:, turn.hidden].any()
+        own = validation.fold == turn.validation_fold
+        assert (validation.kind[own] == Kind.UNHEARD).any()
+        assert not validation.truth[own][:, turn.hidden].any()
+
+
+@pytest.fixture
+def refit_of(trained, corpus):
+    """The test model as the only fold network, on a corpus that it has not heard."""
+
+    def make(dataset, *keys):
+        run = current_classifier(trained)
+        return Refit(
+            settings_of(*keys).refit,
+            [run],
+            FrameStore(replace(dataset, fold=0 * dataset.fold), CPU),
+        )
+
+    return make
+
+
+def test_pseudo_labels_name_the_birds_in_unlabelled_windows(refit_of, corpus):
+    write_audio("field/a.wav", songs("riser", None, "hooter", seed=50))
+    dataset = dataset_of(corpus, "data.unlabelled=field")
+    hints = refit_of(dataset, "refit.pseudo_labels=0.25").hints()
+    clips = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+    named = [
+        [dataset.species[each] for each in np.flatnonzero(hints.pseudo_labels[clip] > 0.5)]
+        for clip in clips
+    ]
+    assert named == [["riser"], [], ["hooter"]]
+    scenes = Scenes(FrameStore(dataset, CPU), settings_of(*TINY), hints)
+    np.testing.assert_allclose(scenes.targets(clips)[0], hints.pseudo_labels[clips[0]], atol=1e-6)
+
+
+def test_distilling_blends_the_labels_with_a_folds_scores(refit_of, corpus):
+    refit = refit_of(dataset_of(corpus), "refit.distil=0.25")
+    plain = Batch(torch.rand(2, 32, 32), torch.eye(2, 6), torch.ones(2))
+    found = refit.distilled(lambda rng: plain, bf16=False)(np.random.default_rng(0)).targets
+    torch.testing.assert_close(
+        found, 0.75 * plain.targets + 0.25 * refit.networks[0](plain.inputs).sigmoid()
+    )
+
+
+def test_scores_choose_the_windows_of_birds_and_the_hard_negatives(refit_of, data, monkeypatch):
+    write_audio(data / "train_audio" / "faller" / "faller000.wav", noise(20))
+    for number in range(2):
+        write_audio(f"quiet/{number}.wav", noise(5, seed=number))
+    dataset = dataset_of(data, "data.nocall=quiet")
+    hard, easy = np.flatnonzero(dataset.primary == NOCALL_CLIP)
+    logits = np.full((6, 6), -9.0)
+    logits[2, dataset.primary[0]] = logits[4, 3] = 5
+    survey = Survey(np.array([0, 0, 0, 0, hard, easy]), np.array([0, 64, 128, 192, 0, 0]), logits)
+    monkeypatch.setattr(Survey, "read", lambda path: survey)
+    hints = refit_of(dataset, "refit.choose_windows=true", "refit.hard_negatives=0.5").hints()
+    scenes, rng = (
+        Scenes(FrameStore(replace(dataset, validation_fold=None), CPU), settings_of(*TINY), hints),
+        np.random.default_rng(0),
+    )
+    starts = scenes.starts.draw(np.zeros(500, int), rng)
+    assert ((starts > 96) & (starts < 192)).mean() > 0.8
+    assert (scenes.nocall.draw(2000, rng) == hard).mean() == pytest.approx(0.75, abs=0.04)
+
+
+def test_secondary_labels_are_masked_only_in_long_recordings(corpus):
+    dataset = dataset_of(corpus)
+    taught = np.column_stack([dataset.primary, (dataset.primary + 1) % 6])
+    counts = np.r_[500, 64, dataset.frame_count[2:]]
+    store = FrameStore(replace(dataset, taught=taught, frame_count=counts), CPU)
+    scenes = Scenes(store, settings_of(*TINY, "train.mask_secondary=true"), Hints())
+    long, short = scenes.targets(np.arange(2))
+    np.testing.assert_equal(long[taught[0]], [1, np.nan])
+    assert short[taught[1]].tolist() == [1, 1] and np.nansum(long) == 1
+
+
+def test_a_window_scores_as_its_best_piece_that_is_not_silence():
+    network = classifier(bare_encoder("test_resnet", settings_of(*TINY).mel, 32), 6).eval()
+    pieces = torch.rand(3, 32, 32) ** 8
+    each = network(pieces)
+    torch.testing.assert_close(network(pieces.reshape(1, 96, 32))[0], each.amax(dim=0))
+    pieces[1:] = POWER_FLOOR
+    torch.testing.assert_close(network(pieces.reshape(1, 96, 32))[0], each[0])
+
+
+def test_bags_of_pieces_train(birdnd, data):
+    birdnd("run", *QUICK, "train.pieces=3", "detector=arcface")
+    assert json.loads((OUT / "metrics.json").read_text())["rows"]
+
+
+@given(st.integers(0, 999), st.floats(0, 0.5), st.integers(1, 9))
+def test_smoothing_blends_neighbours_and_leaves_silence_alone(seed, share, count):
+    logits = np.random.default_rng(seed).normal(0, 4, (count, 2)).astype(np.float32)
+    logits[0, 1] = IMPOSSIBLE
+    found, scores = smoothed(logits, share), probability(logits[:, 0])
+    expected = (1 - share) * scores[1:-1] + share * (scores[:-2] + scores[2:]) / 2
+    np.testing.assert_allclose(probability(found[1:-1, 0]), expected, atol=1e-5)
+    assert found[0, 1] == IMPOSSIBLE and found.max() <= logits.max() + 1e-4
+
+
+def test_whole_recordings_get_the_threshold_that_names_their_birds(corpus):
+    dataset = dataset_of(corpus)
+    clips = np.arange(30).repeat(4)
+    logits = np.where(dataset.truth(clips), 6.0, 2.0)
+    assert Survey(clips, 0 * clips, logits).whole_threshold(dataset) == 4
+    assert Survey(clips[:40], 0 * clips[:40], logits[:40]).whole_threshold(dataset) is None
+
+
+def test_only_rows_for_whole_recordings_use_their_threshold(birdnd, experiment, data):
+    write_audio(data / "test_audio" / "long.wav", songs("riser", None, None))
+    (data / "test.csv").write_text("site,row_id,seconds,audio_id\ns,first,5,long\ns,whole,,long\n")
+    (data / "sample_submission.csv").unlink(missing_ok=True)
+    result = current_classifier(experiment).folder.result
+    for threshold, whole in [(None, "riser"), (39, "nocall")]:
+        result.write_text(
+            json.dumps(json.loads(result.read_text()) | {"whole_threshold": threshold})
+        )
+        birdnd("tune")
+        birdnd("predict", "--submission", "data.root=data")
+        assert list(read_csv(experiment / "submission.csv").birds) == ["riser", whole]

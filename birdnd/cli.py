@@ -1,15 +1,17 @@
 """The command line: split the arguments, call the stage, turn errors into messages."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from birdnd.errors import InputError, suggestion
 from birdnd.usage import COMMANDS, help_text
 
 DONE, BAD_INPUT, UNREADABLE_FILES, INTERRUPTED = 0, 2, 3, 130
 SWEEP_FLAGS = {"-m", "--multirun"}
+TRAINING = ("train_classifier", "train_detector", "run")
+LAUNCHABLE = (*TRAINING, "predict")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,6 +34,8 @@ def _dispatch(arguments: list[str]) -> int:
     words = [argument for argument in arguments if argument not in flags]
     name = words.pop(0) if words else None
     if "--version" in flags:
+        from importlib.metadata import version
+
         print(f"birdnd {version('birdnd')}")
         return DONE
     if name is None or flags & {"-h", "--help"}:
@@ -57,8 +61,23 @@ def _dispatch(arguments: list[str]) -> int:
         name = "submit"
 
     # Imported late, so that help and mistakes are answered without loading torch.
-    from birdnd.config import parse_jobs
+    from birdnd.config import PART_VARIABLE, parse_jobs, parts_of
 
-    jobs = parse_jobs(words, sweep=bool(flags & SWEEP_FLAGS))
+    launcher = [word for word in words if word.lstrip("+").startswith(("hydra.", "hydra/"))]
+    jobs = parse_jobs([word for word in words if word not in launcher], bool(flags & SWEEP_FLAGS))
+    parts = list(parts_of(jobs)) if launcher and name == "predict" else jobs
+    if launcher and (part := os.environ.get(PART_VARIABLE)):
+        jobs = [parts[int(part)]]
+    elif launcher:
+        if name not in LAUNCHABLE:
+            raise InputError(
+                f"Only train, run and predict input= use a launcher. Drop {launcher[0]}."
+            )
+        from birdnd.launcher import launch
+
+        # The jobs do the heavy work. What follows finds it done, and puts it together.
+        launch(arguments, len(parts), launcher, jobs[0].settings().out)
+    if "TORCHELASTIC_RUN_ID" in os.environ and name not in TRAINING:
+        raise InputError("torchrun is for train and run. Split a prediction with predict.jobs=.")
     every_file_whole = importlib.import_module(f"birdnd.stages.{name}").main(jobs)
     return DONE if every_file_whole else UNREADABLE_FILES

@@ -1,7 +1,7 @@
 """From Hydra overrides to validated settings, one job for each point of a sweep."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -22,6 +22,8 @@ from birdnd.storage import digest
 
 Role = Literal["classifier", "detector"]
 
+# Set for a process that a launcher has started, to the number of the job that it is to do.
+PART_VARIABLE = "BIRDND_JOB"
 CONFIGS = Path(__file__).with_name("configs")
 GROUPS = ("backbone", "loss", "augment", "detector", "preset")
 ROLE_KEY = re.compile(rf"(classifier|detector)\.((?:{'|'.join(Recipe.model_fields)})(?:\..+)?)")
@@ -105,6 +107,13 @@ def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
     for job in jobs:
         job.check()
     return jobs
+
+
+def parts_of(jobs: Sequence[Job]) -> Iterator[Job]:
+    """Each prediction as its `predict.jobs` shares."""
+    for job in jobs:
+        for number in range(job.settings().predict.jobs):
+            yield Job({**job.overrides, "predict.job": str(number)}, job.swept)
 
 
 def _choices(key: str, value: str, sweep: bool) -> list[str]:

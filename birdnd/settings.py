@@ -216,6 +216,7 @@ class TrainSettings(Frozen):
     balance: Share
     nocall_share: Annotated[float, Field(ge=0, le=0.5)]
     precision: Literal["auto", "fp32", "bf16"]
+    compile: bool
     checkpoint_s: NonNegative
 
     def crop_frames(self, mel: MelSettings) -> int:
@@ -285,6 +286,9 @@ class TuneSettings(Frozen):
 
 
 class PredictSettings(Frozen):
+    engine: Literal["auto", "torch"]
+    jobs: Annotated[Count, Field(le=10_000)]
+    job: Index | None
     overlap_s: NonNegative
     channel: Count | None
     formats: tuple[Literal["raven", "audacity", "birdnet", "parquet"], ...]
@@ -295,6 +299,12 @@ class PredictSettings(Frozen):
     merge: bool
     merge_gap_s: NonNegative
     removed: bool
+
+    @model_validator(mode="after")
+    def _job_exists(self) -> Self:
+        if self.job is not None and self.job >= self.jobs:
+            raise ValueError(f"predict.job counts from 0, so predict.jobs must be above {self.job}")
+        return self
 
 
 class SubmissionSettings(Frozen):

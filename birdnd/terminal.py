@@ -1,5 +1,6 @@
 """Messages, tables and progress bars."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,12 @@ LOG_INTERVAL_S = 30
 
 def _console(stderr: bool = False) -> Console:
     # Labels and paths are the user's text, so nothing in them may be read as markup.
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, quiet=_is_follower())
+
+
+def _is_follower() -> bool:
+    """Under torchrun, one process speaks for all."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
 
 
 def _printable(text: str) -> str:

@@ -37,7 +37,8 @@ def test_a_step_never_waits_for_the_gpu(corpus, loss):
     try:
         for mode in ("default", "error"):
             torch.cuda.set_sync_debug_mode(mode)
-            criterion(network, batches(np.random.default_rng(0)), settings.loss).backward()
+            batch = batches(np.random.default_rng(0))
+            criterion(network.features(batch.inputs), network, batch, settings.loss).backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert network.head[1].weight.grad.abs().sum() > 0

@@ -28,6 +28,10 @@ def loss_of(text):
     return settings_of(*f"loss={text}".split()).loss
 
 
+def value_of(criterion, network, batch, loss):
+    return criterion(batch.inputs, network, batch, loss)
+
+
 def batch_of(inputs, targets, unlisted=True):
     return Batch(inputs[:, None], targets, torch.full((len(inputs),), unlisted))
 
@@ -66,7 +70,9 @@ def test_apl_is_the_sum_of_its_parts(active, passive):
 def test_anl_adds_the_sum_of_absolute_weights():
     network = Network(None, torch.nn.Linear(3, 1))
     batch = batch_of(torch.randn(4, 3), torch.ones(4, 1))
-    with_l1, without = (Presence()(network, batch, loss_of(f"anl loss.delta={d}")) for d in (2, 0))
+    with_l1, without = (
+        value_of(Presence(), network, batch, loss_of(f"anl loss.delta={d}")) for d in (2, 0)
+    )
     size = network.head.weight.abs().sum() + network.head.bias.abs().sum()
     torch.testing.assert_close(with_l1 - without, 2 * size)
 
@@ -104,13 +110,14 @@ def test_among_two_classes_the_passive_losses_are_one():
 def test_ce_per_species_is_bce(logits, target):
     logits = torch.tensor([logits])
     targets = torch.full_like(logits, target)
-    found = Presence()(AS_THEY_ARE, batch_of(logits, targets), loss_of("ce"))
+    found = value_of(Presence(), AS_THEY_ARE, batch_of(logits, targets), loss_of("ce"))
     torch.testing.assert_close(found, binary_cross_entropy_with_logits(logits, targets))
 
 
 def test_lq_is_linear_in_a_mixed_target_and_zero_when_right():
     absent, mixed, present, unknown = (
-        Presence()(
+        value_of(
+            Presence(),
             AS_THEY_ARE,
             batch_of(torch.tensor([[30.0]]), torch.tensor([[t]])),
             loss_of("lq loss.balance=0"),
@@ -123,8 +130,8 @@ def test_lq_is_linear_in_a_mixed_target_and_zero_when_right():
 
 def test_full_balance_weighs_positives_and_negatives_alike():
     logits = torch.zeros(4, 10, requires_grad=True)
-    Presence()(
-        AS_THEY_ARE, batch_of(logits, torch.eye(4, 10)), loss_of("ce loss.balance=1")
+    value_of(
+        Presence(), AS_THEY_ARE, batch_of(logits, torch.eye(4, 10)), loss_of("ce loss.balance=1")
     ).backward()
     assert logits.grad.sum() == pytest.approx(0, abs=1e-6) and logits.grad[0, 0] < 0
 
@@ -133,7 +140,7 @@ def test_a_detector_is_trained_as_a_two_class_softmax():
     head, features, outlier = OutlierHead(8, 1).eval(), torch.randn(6, 8), torch.tensor([0, 1] * 3)
     expected = cross_entropy(torch.nn.Sequential(*head)(features), outlier)
     batch = batch_of(features, 1.0 - outlier[:, None])
-    found = Presence(is_detector=True)(Detector(None, head), batch, loss_of("ce"))
+    found = value_of(Presence(is_detector=True), Detector(None, head), batch, loss_of("ce"))
     torch.testing.assert_close(found, expected)
 
 
@@ -157,14 +164,14 @@ def test_nnpu_never_counts_a_negative_risk_and_steps_against_it(unlabelled, valu
 def test_nnpu_is_its_base_loss_where_every_absence_is_known():
     batch = batch_of(torch.randn(6, 4), torch.eye(6, 4), unlisted=False)
     losses = (loss_of("nnpu loss.base=ce loss.balance=0"), loss_of("ce"))
-    torch.testing.assert_close(*(Presence()(AS_THEY_ARE, batch, loss) for loss in losses))
+    torch.testing.assert_close(*(value_of(Presence(), AS_THEY_ARE, batch, loss) for loss in losses))
 
 
 def test_the_estimated_prior_follows_the_share_of_unlabelled_that_is_called():
     criterion, loss = Presence(), loss_of("nnpu")
     logits, targets = torch.tensor([[5.0, 5, -5, -5, -5]]), torch.tensor([[1.0, 0, 0, 0, 0]])
     for _ in range(300):
-        criterion(AS_THEY_ARE, batch_of(logits, targets), loss)
+        value_of(criterion, AS_THEY_ARE, batch_of(logits, targets), loss)
     assert criterion.prior == pytest.approx(0.25, abs=0.01)
 
 

@@ -63,7 +63,8 @@ def test_each_method_predicts_what_it_was_validated_on(birdnd, data, method):
     dataset = dataset_of(data, "data.nocall=quiet")
     clip, start = plan_rows(dataset).iloc[:1, :2].to_numpy().T
     window = FrameStore(dataset, CPU).power(clip, start).log().half().numpy()
-    _, outlier = Engine(model, model.info.decisions["soft"], CPU).score(window)
+    _, outlier, _ = Engine(model, model.info.decisions["soft"], "cpu").score(window)
+    assert model.graphs()
     np.testing.assert_allclose(outlier[0], gate.evidence(0.5).outlier[0], atol=1e-3)
 
 

@@ -8,19 +8,21 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from birdnd.audio.decode import AudioStream
+from birdnd.audio.mel import POWER_FLOOR
 from birdnd.audio.windows import stream_windows
 from birdnd.experiment.runs import current_classifier
 from birdnd.inference.engine import Engine
+from birdnd.inference.onnx_backend import OnnxBackend
+from birdnd.inference.torch_backend import TorchBackend
+from birdnd.models import graph
 from birdnd.models.model_file import read_model, read_model_info
 from birdnd.nocall.decision import decide
 from tests.support import QUICK, mel_of, read_csv, songs, write_audio
 
-CPU = torch.device("cpu")
 
-
-def engine_of(path, rule="soft"):
+def engine_of(path, rule="soft", kind="auto"):
     model = read_model(path)
-    return Engine(model, model.info.decisions[rule], CPU)
+    return Engine(model, model.info.decisions[rule], "cpu", kind)
 
 
 @pytest.fixture
@@ -42,24 +44,39 @@ def test_a_reloaded_model_gives_its_stored_validation_logits(trained, model, cor
         )
 
 
-def test_batching_never_changes_a_score(model, windows):
-    engine = engine_of(model)
-    together = np.hstack(engine.score(windows))
-    assert (np.hstack(engine.score(windows[::-1].copy()))[::-1] == together).all()
-    engine.batch_size = 1
-    np.testing.assert_allclose(np.hstack(engine.score(windows)), together, atol=1e-4)
+@pytest.mark.parametrize("kind", ["auto", "torch"])
+def test_batching_never_changes_a_score(model, windows, kind):
+    engine = engine_of(model, kind=kind)
+    together = np.hstack(engine.score(windows)[:2])
+    assert (np.hstack(engine.score(windows[::-1].copy())[:2])[::-1] == together).all()
+    assert (np.hstack(engine.score(windows[3:4])[:2]) == together[3]).all()
+
+
+def test_onnx_runtime_agrees_with_torch(model, windows):
+    windows[1] = np.log(POWER_FLOOR)
+    windows[2, :32] = np.log(POWER_FLOOR)
+    fast, plain = engine_of(model), engine_of(model, kind="torch")
+    assert (type(fast.backend), type(plain.backend)) == (OnnxBackend, TorchBackend)
+    for found, expected in zip(fast.score(windows, True), plain.score(windows, True), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_network_that_cannot_be_exported_predicts_in_torch(birdnd, data, monkeypatch):
+    monkeypatch.setattr(graph, "to_onnx", lambda *_: b"junk")
+    assert "more slowly" in birdnd("run", *QUICK, "detector=loudness").err
+    assert type(engine_of(Path("outputs/default/model.safetensors")).backend) is TorchBackend
 
 
 def test_running_out_of_memory_halves_the_batch(model, windows, monkeypatch):
-    engine = engine_of(model)
-    expected, score_batch = engine.score(windows)[0], engine._score_batch
+    engine = engine_of(model, kind="torch")
+    expected, run_batch = engine.score(windows)[0], engine.backend._run_batch
 
-    def cramped(batch):
-        if len(batch) > 2:
+    def cramped(part, inputs, size):
+        if size > 2:
             raise torch.OutOfMemoryError
-        return score_batch(batch)
+        return run_batch(part, inputs, size)
 
-    monkeypatch.setattr(engine, "_score_batch", cramped)
+    monkeypatch.setattr(engine.backend, "_run_batch", cramped)
     np.testing.assert_allclose(engine.score(windows)[0], expected, atol=1e-4)
 
 
@@ -69,8 +86,8 @@ def test_own_trunks_run_only_where_their_group_has_a_call(birdnd, experiment, wi
     birdnd("train", "detector", "group=A", "detector.trunk=own", *QUICK)
     birdnd("tune")
     engine = engine_of(experiment / "model.safetensors", "routed")
-    logits, sparse = engine.score(windows)
-    _, full = engine_of(experiment / "model.safetensors", "soft").score(windows)
+    logits, sparse, _ = engine.score(windows)
+    _, full, _ = engine_of(experiment / "model.safetensors", "soft").score(windows)
     has_call = (logits > engine.decision.thresholds)[:, engine.group_of == 0].any(axis=1)
     assert (np.isnan(sparse[:, 0]) == ~has_call).all() and not has_call.all()
     calls = [decide(logits, each, engine.group_of, engine.decision) for each in (sparse, full)]

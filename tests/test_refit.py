@@ -63,7 +63,7 @@ def test_an_ensemble_is_the_mean_of_its_networks(birdnd, data):
     windows = np.random.default_rng(0).normal(size=(2, 64, 32)).astype(np.float16)
     power = torch.from_numpy(windows).float().exp()
     votes = [trained_classifier(each, CPU)(power).detach() for each in (run, *run.members())]
-    found, _ = Engine(model, model.info.decisions["none"], CPU).score(windows)
+    found, *_ = Engine(model, model.info.decisions["none"], "cpu").score(windows)
     np.testing.assert_allclose(found, np.mean(votes, axis=0), atol=1e-4)
 
 
@@ -128,16 +128,17 @@ def test_scores_choose_the_windows_of_birds_and_the_hard_negatives(refit_of, dat
         write_audio(f"quiet/{number}.wav", noise(5, seed=number))
     dataset = dataset_of(data, "data.nocall=quiet")
     hard, easy = np.flatnonzero(dataset.primary == NOCALL_CLIP)
+    long = dataset.frame_count.argmax()
     logits = np.full((6, 6), -9.0)
-    logits[2, dataset.primary[0]] = logits[4, 3] = 5
-    survey = Survey(np.array([0, 0, 0, 0, hard, easy]), np.array([0, 64, 128, 192, 0, 0]), logits)
+    logits[2, dataset.primary[long]] = logits[4, 3] = 5
+    survey = Survey(np.array([*[long] * 4, hard, easy]), np.array([0, 64, 128, 192, 0, 0]), logits)
     monkeypatch.setattr(Survey, "read", lambda path: survey)
     hints = refit_of(dataset, "refit.choose_windows=true", "refit.hard_negatives=0.5").hints()
     scenes, rng = (
         Scenes(FrameStore(replace(dataset, validation_fold=None), CPU), settings_of(*TINY), hints),
         np.random.default_rng(0),
     )
-    starts = scenes.starts.draw(np.zeros(500, int), rng)
+    starts = scenes.starts.draw(np.full(500, long), rng)
     assert ((starts > 96) & (starts < 192)).mean() > 0.8
     assert (scenes.nocall.draw(2000, rng) == hard).mean() == pytest.approx(0.75, abs=0.04)
 

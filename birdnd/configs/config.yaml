@@ -61,6 +61,7 @@ train:
   balance: 0.5
   nocall_share: 0.08
   precision: auto
+  compile: false
   checkpoint_s: 30
 
 refit:
@@ -86,6 +87,9 @@ tune:
   objective: row_f1
 
 predict:
+  engine: auto
+  jobs: 1
+  job: null
   overlap_s: 0
   channel: null
   formats: []

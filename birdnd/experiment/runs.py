@@ -35,6 +35,7 @@ class RunConfig(Recipe):
     label_noise: str
     mel: MelSettings
     seed: int
+    processes: int = 1
     part: str = CLASSIFIER
     detector: DetectorSettings | None = None
     parent: str | None = None
@@ -57,7 +58,7 @@ class RunConfig(Recipe):
 
     def identity(self) -> dict[str, Any]:
         """All that shapes the network."""
-        identity = self.model_dump(mode="json", exclude={"train": {"checkpoint_s"}})
+        identity = self.model_dump(mode="json", exclude={"train": {"checkpoint_s", "compile"}})
         if not self.learns:
             return {
                 "dataset": self.dataset,

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from birdnd.arrays import Floats
 from birdnd.audio.decode import AudioStream, UnreadableAudio
 from birdnd.audio.mel import LogMel
 from birdnd.audio.windows import stream_windows
 from birdnd.audio.workers import in_parallel
-from birdnd.inference.engine import Engine
+from birdnd.inference.engine import Engine, Scored
 from birdnd.inference.scores import FileScores
 
 
@@ -44,10 +43,12 @@ def score_files(
 
     logits: dict[Path, list[Floats]] = defaultdict(list)
     outlier: dict[Path, list[Floats]] = defaultdict(list)
-    batches = _batched(in_parallel(decode, paths), engine.batch_size)
+    batches = _batched(in_parallel(decode, paths), engine.backend.batch_size)
     for batch, scored in _scored(engine, batches):
         if scored:
-            for path, species, groups in zip(batch.owners, *scored, strict=True):
+            for path, species, groups in zip(
+                batch.owners, scored.logits, scored.outlier, strict=True
+            ):
                 logits[path].append(species)
                 outlier[path].append(groups)
         for stream in batch.ended:
@@ -80,22 +81,16 @@ def _batched(pieces: Iterable[tuple[AudioStream, LogMel | None]], size: int) -> 
     yield batch
 
 
-def _scored(
-    engine: Engine, batches: Iterable[_Batch]
-) -> Iterator[tuple[_Batch, tuple[Floats, Floats] | None]]:
-    """On a CPU, a batch per core is faster than all cores on each batch."""
-
-    def score(batch: _Batch) -> tuple[_Batch, tuple[Floats, Floats] | None]:
+def _scored(engine: Engine, batches: Iterable[_Batch]) -> Iterator[tuple[_Batch, Scored | None]]:
+    def score(batch: _Batch) -> tuple[_Batch, Scored | None]:
         return batch, engine.score(np.stack(batch.windows)) if batch.windows else None
 
-    threads = torch.get_num_threads()
-    workers = threads if engine.device.type == "cpu" else 1
-    running: deque[Future[tuple[_Batch, tuple[Floats, Floats] | None]]] = deque()
-    with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+    workers = engine.backend.workers
+    running: deque[Future[tuple[_Batch, Scored | None]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
         for batch in batches:
             running.append(pool.submit(score, batch))
             if len(running) > workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-    torch.set_num_threads(threads)

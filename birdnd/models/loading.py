@@ -8,7 +8,7 @@ import torch
 from birdnd.errors import InputError
 from birdnd.models.backbone import bare_trunk
 from birdnd.models.detectors import LoudnessGate, detector
-from birdnd.models.model_file import CLASSIFIER, Model, read_weights
+from birdnd.models.model_file import CLASSIFIER, GRAPH, Model, read_weights
 from birdnd.models.networks import Encoder, Network, classifier
 from birdnd.settings import MelSettings
 
@@ -20,7 +20,11 @@ def bare_encoder(backbone: str, mel: MelSettings, frames: int) -> Encoder:
 
 
 def load_into(network: Module, path: Path, part: str) -> Module:
-    weights = {name: torch.from_numpy(array) for name, array in read_weights(path, part).items()}
+    weights = {
+        name: torch.from_numpy(array)
+        for name, array in read_weights(path, part).items()
+        if name != GRAPH
+    }
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:

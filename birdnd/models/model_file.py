@@ -35,6 +35,8 @@ METADATA_KEY = "birdnd"
 CLASSIFIER = "classifier"
 # The prefix of the weights in a checkpoint, which holds one network.
 NETWORK = "network"
+# Beside a network's weights, the bytes of its ONNX graph, if it has one.
+GRAPH, GRAPH_INPUT = "onnx", "inputs"
 
 
 Weights = dict[str, NDArray[np.generic]]
@@ -95,6 +97,9 @@ class ModelInfo(Frozen):
     def scopes(self) -> list[Scope]:
         return [scope for part in self.parts.values() for scope in part.scopes]
 
+    def shares_trunk(self, part: str) -> bool:
+        return not self.parts[part].backbone and self.detector != "loudness"
+
     @cached_property
     def watched(self) -> Flags:
         """Which groups each of the detectors' outputs speaks for, [output, group]."""
@@ -107,6 +112,16 @@ class Model:
 
     info: ModelInfo
     sources: Mapping[str, tuple[Path, str]]
+
+    def graphs(self) -> dict[str, bytes] | None:
+        """Each part's graph, if all have one."""
+        graphs = {}
+        for part, (path, prefix) in self.sources.items():
+            with safe_open(path, "numpy") as file:
+                if f"{prefix}.{GRAPH}" not in file.keys():  # noqa: SIM118
+                    return None
+                graphs[part] = file.get_tensor(f"{prefix}.{GRAPH}").tobytes()
+        return graphs
 
 
 def all_weights(sources: Mapping[str, tuple[Path, str]]) -> Weights:

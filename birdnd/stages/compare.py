@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from birdnd.config import Job
-from birdnd.devices import choose_device
 from birdnd.errors import InputError
 from birdnd.experiment.differences import describe
 from birdnd.experiment.gates import Gate, recipe_gates
@@ -134,7 +133,7 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
     model = assemble(settings, entry.gate, [plain])
     # Under `soft` every detector hears every window, so one pass serves all the rules.
     everywhere = plain.decision.model_copy(update={"rule": "soft"})
-    engine = Engine(model, everywhere, choose_device(settings.device))
+    engine = Engine(model, everywhere, settings.device, settings.predict.engine)
     files = list(score_test_files(engine, test, settings.predict.channel))
     layout = settings.submission.format or test.default_format()
     for cells, tuned, plain in entry.rows:

@@ -1,7 +1,8 @@
 """Bringing an input's stored scores up to date, for `predict input=` and `evaluate input=`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from birdnd.nocall.decision import Decision, detectors_needed
 from birdnd.settings import MelSettings, Settings
 from birdnd.storage import digest, file_stamp
 from birdnd.terminal import progress_bar, say
+
+JOBS = ".jobs"
 
 
 @dataclass(frozen=True)
@@ -46,45 +49,99 @@ def scored_input(
     settings: Settings, source: Path, recordings: list[Path], model: Model, decision: Decision
 ) -> Iterator[ScoredInput]:
     """Score those of the recordings under `source` that are new, changed or lacking."""
-    info = model.info
-    base = source if source.is_dir() else source.parent
-    paths = {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
-    hop_frames = _hop_frames(settings.predict.overlap_s, info.mel)
-    windowing = digest([info.mel.model_dump(), hop_frames, settings.predict.channel])
-    results = results_folder(settings, source)
-    with open_store(results, info.weights_digest, windowing) as store:
+    task = _Task(settings, source, recordings, model, decision)
+    with task.open(task.results) as store:
+        task.take_stock(store)
+        for folder in sorted((task.results / JOBS).glob("*")):
+            task.merge(folder, store)
+        task.score(task.lacking(store, task.paths), store)
+        yield ScoredInput(task.results, store, task.paths, model.info, decision, task.hop_frames)
+
+
+def score_share(
+    settings: Settings, source: Path, recordings: list[Path], model: Model, decision: Decision
+) -> None:
+    """Score the recordings of `predict.job` into a store of its own, to be merged later."""
+    task, choices = _Task(settings, source, recordings, model, decision), settings.predict
+    with task.open(task.results) as store:
+        task.take_stock(store)
+        share = task.lacking(store, list(task.paths)[choices.job :: choices.jobs])
+    with task.open(task.results / JOBS / str(choices.job)) as store:
         stored = store.stamps()
-        stamps = {name: file_stamp(base / name) for name in paths.keys() | stored.keys()}
-        gone = {name for name, stamp in stored.items() if stamps[name] != stamp}
-        _claim(store, results, source.resolve(), mostly_known=2 * len(gone) < len(stored))
+        store.forget(name for name in share if stored.get(name) != task.stamps[name])
+        task.score(task.lacking(store, share), store)
+
+
+class _Task:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Path,
+        recordings: list[Path],
+        model: Model,
+        decision: Decision,
+    ) -> None:
+        self.settings, self.source, self.model, self.decision = settings, source, model, decision
+        self.base = source if source.is_dir() else source.parent
+        self.paths = {
+            path.relative_to(self.base).as_posix(): path.absolute() for path in recordings
+        }
+        self.hop_frames = _hop_frames(settings.predict.overlap_s, model.info.mel)
+        self.results = results_folder(settings, source)
+        self.stamps: dict[str, str] = {}
+
+    def open(self, folder: Path) -> AbstractContextManager[ScoreStore]:
+        info = self.model.info
+        windowing = digest([info.mel.model_dump(), self.hop_frames, self.settings.predict.channel])
+        return open_store(folder, info.weights_digest, windowing)
+
+    def take_stock(self, store: ScoreStore) -> None:
+        """Check that the results are this input's, and drop the scores of what has changed."""
+        stored = store.stamps()
+        self.stamps = {
+            name: file_stamp(self.base / name) for name in self.paths.keys() | stored.keys()
+        }
+        gone = {name for name, stamp in stored.items() if self.stamps[name] != stamp}
+        _claim(store, self.results, self.source.resolve(), mostly_known=2 * len(gone) < len(stored))
         if gone:
             # Perhaps another card is in the reader, and these results cannot be made again.
             outputs = {name for name, _ in store.outputs() if "/" not in name}
             outputs |= {own_output(name, kind) for name in gone for kind in OWN_SUFFIXES}
             keep_aside(
-                results, outputs, f"Recordings gone or changed: {len(gone)}. The former results"
+                self.results,
+                outputs,
+                f"Recordings gone or changed: {len(gone)}. The former results",
             )
             store.forget(gone)
-        wanted = {
-            path: name
-            for name, path in paths.items()
-            if _is_lacking(store.get(name, path), info, decision)
-        }
-        say(f"Scoring {len(wanted)} of {len(paths)} recordings")
-        if wanted:
-            # Imported late, so that changing a threshold does not wait for torch.
-            from birdnd.devices import choose_device
-            from birdnd.inference.engine import Engine
-            from birdnd.inference.scoring import score_files
 
-            engine = Engine(model, decision, choose_device(settings.device))
-            with progress_bar("Predicting", len(wanted)) as advance:
-                for file in score_files(engine, list(wanted), hop_frames, settings.predict.channel):
-                    name = wanted[file.path]
-                    store.put(name, stamps[name], file)
-                    advance()
+    def merge(self, folder: Path, store: ScoreStore) -> None:
+        with self.open(folder) as share:
+            for name, stamp in share.stamps().items():
+                if self.stamps.get(name) == stamp and (file := share.get(name, self.base / name)):
+                    store.put(name, stamp, file)
             store.commit()
-        yield ScoredInput(results, store, paths, info, decision, hop_frames)
+        shutil.rmtree(folder)
+
+    def lacking(self, store: ScoreStore, names: Iterable[str]) -> list[str]:
+        files = ((name, store.get(name, self.paths[name])) for name in names)
+        return [name for name, file in files if _is_lacking(file, self.model.info, self.decision)]
+
+    def score(self, names: list[str], store: ScoreStore) -> None:
+        say(f"Scoring {len(names)} of {len(self.paths)} recordings")
+        if not names:
+            return
+        # Imported late, so that changing a threshold does not wait for the front end.
+        from birdnd.inference.engine import Engine
+        from birdnd.inference.scoring import score_files
+
+        choices = self.settings.predict
+        engine = Engine(self.model, self.decision, self.settings.device, choices.engine)
+        name_of = {self.paths[name]: name for name in names}
+        with progress_bar("Predicting", len(names)) as advance:
+            for file in score_files(engine, list(name_of), self.hop_frames, choices.channel):
+                store.put(name_of[file.path], self.stamps[name_of[file.path]], file)
+                advance()
+        store.commit()
 
 
 def _claim(store: ScoreStore, results: Path, source: Path, mostly_known: bool) -> None:

@@ -10,7 +10,7 @@ from birdnd.errors import InputError
 from birdnd.inference.outputs import Summary, write_outputs
 from birdnd.inference.publish import publishing
 from birdnd.nocall.decision import probability
-from birdnd.stages.field import results_folder, scored_input
+from birdnd.stages.field import results_folder, score_share, scored_input
 from birdnd.stages.model import open_model
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_table, warn, warn_of_files
@@ -24,7 +24,9 @@ def main(jobs: Sequence[Job]) -> bool:
     if len(sources) < len(each):
         raise InputError("Say what to predict: `predict input=PATH` or `predict --submission`.")
     folders = list(map(results_folder, each, sources))
-    if len(set(folders)) < len(folders):
+    if len({*zip(folders, (settings.predict.job for settings in each), strict=True)}) < len(
+        folders
+    ):
         raise InputError(
             "The jobs of this sweep would overwrite each other's results. "
             "Put the swept key in the path, as in 'results=${out}/results/${gate.rule}'."
@@ -33,6 +35,10 @@ def main(jobs: Sequence[Job]) -> bool:
     for job, settings, source in zip(jobs, each, sources, strict=True):
         recordings = require_audio(source, "input")
         model, decision = open_model(settings, job.overrides)
+        if settings.predict.job is not None:
+            score_share(settings, source, recordings, model, decision)
+            say("Once all jobs are done, the same command without predict.job= writes the tables.")
+            continue
         info = model.info
         with (
             scored_input(settings, source, recordings, model, decision) as scored,
@@ -59,7 +65,7 @@ def main(jobs: Sequence[Job]) -> bool:
         if settings.predict.removed and decision.rule == "none":
             warn("removed.csv is empty because no gate is in force. gate.rule= sets one.")
         summaries.append(summary)
-    if len(jobs) > 1:
+    if len(summaries) > 1:
         totals = [summary.detections.total() for summary in summaries]
         rows = zip((job.label for job in jobs), totals, folders, strict=True)
         show_table("Sweep", ("job", "detections", "results"), rows)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from birdnd.config import Job, Role
+from birdnd.experiment.runs import Run
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
 from birdnd.nocall.methods import network_scopes
 from birdnd.nocall.search import Tuned
@@ -24,6 +25,7 @@ from birdnd.stages.training import (
 from birdnd.stages.tune import check_model_path, show_sweep, tune
 from birdnd.storage import exclusive
 from birdnd.terminal import say
+from birdnd.training import team
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ def main(jobs: Sequence[Job]) -> bool:
     for job, task, prepared in zip(jobs, tasks, corpora, strict=True):
         if job.swept:
             say(f"\n{job.label}")
-        outcomes.append(_run(task, prepared))
+        classifier = _train(task, prepared)
+        if team.leads():
+            outcomes.append(_finish(task, prepared, classifier))
+    if not team.leads():
+        return True
     tuned, metrics, whole = zip(*outcomes, strict=True)
     if len(jobs) > 1:
         show_sweep(jobs, tuned)
@@ -82,13 +88,18 @@ def _settings(job: Job, role: Role) -> Settings:
     return settings.model_copy(update=moved)
 
 
-def _run(task: _Task, prepared: Prepared) -> tuple[Tuned, Metrics | None, bool]:
+def _train(task: _Task, prepared: Prepared) -> Run:
     settings, dataset = task.classifier, prepared.dataset
     classifier = train_recorded(settings, prepared)
     make_current(settings, prepared, classifier)
     parent = classifier if shares_trunk(task.detector) else None
     for part in network_scopes(task.detector.detector, dataset.group_of):
         train(task.detector, dataset, part, parent)
+    return classifier
+
+
+def _finish(task: _Task, prepared: Prepared, classifier: Run) -> tuple[Tuned, Metrics | None, bool]:
+    settings = task.classifier
     scored = metrics = None
     # Another `run` must not replace the model between the tuning and its use.
     with exclusive(settings.out / "locks" / "model", f"using {settings.model}"):

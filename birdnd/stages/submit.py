@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from birdnd.config import Job
-from birdnd.devices import choose_device
 from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import TestSet, read_test_set, species_columns, submission_table
 from birdnd.formats.tables import write_table
@@ -57,9 +56,12 @@ def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScor
 
 
 def score_test_set(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores:
-    device = choose_device(settings.device)
     model, decision = open_model(settings, typed)
-    files = score_test_files(Engine(model, decision, device), test, settings.predict.channel)
+    files = score_test_files(
+        Engine(model, decision, settings.device, settings.predict.engine),
+        test,
+        settings.predict.channel,
+    )
     scored = answer_rows(files, model.info, decision, test, _layout(settings, test))
     warn_of_files("Replace these recordings; rows without audio say nocall", scored.problems)
     return scored

@@ -14,6 +14,7 @@ from birdnd.models.networks import Encoder
 from birdnd.settings import Recipe, Settings
 from birdnd.stages.prepare import Prepared, record
 from birdnd.terminal import show_table
+from birdnd.training import team
 from birdnd.training.runner import Trainer
 
 
@@ -101,7 +102,7 @@ def plan_training(
     embeddings = (
         teacher_embeddings(teacher, dataset, settings.cache, data.channel) if teacher else None
     )
-    return Trainer(settings.out, choose_device(settings.device), embeddings), config
+    return Trainer(settings.out, team.join(choose_device(settings.device)), embeddings), config
 
 
 def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None:

@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from birdnd.models.loading import load_into
-from birdnd.models.model_file import NETWORK, read_weights
+from birdnd.models.model_file import GRAPH, NETWORK, read_weights
 from birdnd.models.networks import Network
 from birdnd.storage import write_bytes
 
@@ -29,9 +29,12 @@ def save_checkpoint(
     _write(path, tensors)
 
 
-def save_network(path: Path, network: Network) -> None:
+def save_network(path: Path, network: Network, graph: bytes | None) -> None:
     """What is kept of a finished training."""
-    _write(path, _named(network))
+    tensors = _named(network)
+    if graph:
+        tensors[f"{NETWORK}.{GRAPH}"] = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
+    _write(path, tensors)
 
 
 def _named(network: Network) -> dict[str, Tensor]:

@@ -23,8 +23,10 @@ LEAST_PRIOR_RATIO, MOST_PRIOR = 0.1, 0.5
 class Criterion(nn.Module):
     """Its buffers and parameters are kept in the checkpoint."""
 
-    def forward(self, network: Network, batch: Batch, loss: LossSettings) -> Tensor:
-        value = self.of_features(network.features(batch.inputs), network, batch, loss)
+    def forward(
+        self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
+    ) -> Tensor:
+        value = self.of_features(features, network, batch, loss)
         if isinstance(loss, AnlSettings):
             # `value` is a mean over outputs, and must not lose ground as there are more of them.
             size = torch.stack([weights.abs().sum() for weights in network.parameters()]).sum()

@@ -13,11 +13,12 @@ from birdnd.devices import has_fast_bf16, predicts_in_bf16
 from birdnd.experiment.runs import Run, RunConfig, RunFolder
 from birdnd.models.backbone import starting_trunk
 from birdnd.models.detectors import ArcFaceHead, LoudnessGate, detector
+from birdnd.models.graph import Listener, checked_graph
 from birdnd.models.networks import Encoder, Network, classifier
 from birdnd.nocall.methods import Scope, network_scopes
 from birdnd.settings import ArcFaceSettings
 from birdnd.storage import digest
-from birdnd.terminal import say
+from birdnd.terminal import say, warn
 from birdnd.training.bank import fill_bank
 from birdnd.training.batches import (
     Batch,
@@ -32,7 +33,7 @@ from birdnd.training.loop import Plan, fit
 from birdnd.training.refit import Refit, trained_classifier
 from birdnd.training.scenes import Scenes
 
-TIMED_WINDOWS = 8
+TIMED_WINDOWS, EXAMPLE_WINDOWS = 8, 3
 
 
 class Learner:
@@ -122,6 +123,20 @@ class Learner:
 
     def _inputs(self, power: Tensor) -> Tensor:
         return self.encoder(power) if self.encoder and self.network.shared else power
+
+    def graph(self) -> bytes | None:
+        """The network for prediction on a CPU. A fold's detector is only ever validated."""
+        if self.scopes and self.config.fold is not None:
+            return None
+        clips = np.arange(EXAMPLE_WINDOWS) % len(self.store.dataset.clips)
+        with torch.no_grad():
+            power = self.store.power(clips, 0 * clips)
+            examples = self._inputs(power) if self.network.shared else power.log().half()
+        self.network.place(torch.device("cpu"), bf16=False)
+        graph = checked_graph(Listener(self.network, not self.scopes), examples.cpu())
+        if graph is None:
+            warn(f"{self.title} cannot run in ONNX Runtime, so a CPU will predict more slowly.")
+        return graph
 
     @torch.inference_mode()
     def seconds_per_hour(self) -> float:

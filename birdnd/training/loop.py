@@ -14,9 +14,10 @@ from birdnd.devices import keep_freed_memory
 from birdnd.errors import InputError
 from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
-from birdnd.settings import PlainLossSettings, Recipe
+from birdnd.settings import LossSettings, PlainLossSettings, Recipe
 from birdnd.terminal import progress_bar
-from birdnd.training.batches import BatchSource
+from birdnd.training import team
+from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
 from birdnd.training.criteria import Criterion
 
@@ -62,14 +63,15 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
         losses[:first] = so_far
 
     network.train()
+    step_of = team.synchronised(_Step(network, criterion, train.compile))
     began = saved_at = time.monotonic()
     with progress_bar(plan.title, plan.steps, first) as advance:
         for step in range(first, plan.steps):
             # Seeding each step makes a resumed run equal an unbroken one.
-            rng = np.random.default_rng([plan.seed, step])
+            rng = np.random.default_rng([plan.seed, step * team.size() + team.rank()])
             torch.manual_seed(int(rng.integers(2**63)))
             kind = warm_up if step < plan.ce_steps else plan.recipe.loss
-            loss = criterion(network, batches(rng), kind)
+            loss = step_of(batches(rng), kind)
             optimiser.param_groups[0]["lr"] = float(rates[step])
             optimiser.zero_grad()
             loss.backward()
@@ -81,7 +83,7 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
             due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
             if due or done % CHECK_EVERY_STEPS == 0:
                 require_finite(losses[:done], plan.title)
-            if due:
+            if due and team.leads():
                 history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
                 write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
                 save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
@@ -89,6 +91,22 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     network.eval()
     left = plan.steps - first
     return (time.monotonic() - began) * plan.steps / left if left else None
+
+
+class _Step(nn.Module):
+    """All that a step trains, as the one module that DDP wants."""
+
+    def __init__(self, network: Network, criterion: Criterion, compiled: bool) -> None:
+        super().__init__()
+        self.network, self.criterion = network, criterion
+        self._features = (
+            torch.compile(network.features, mode="reduce-overhead")
+            if compiled
+            else network.features
+        )
+
+    def forward(self, batch: Batch, loss: LossSettings) -> Tensor:
+        return self.criterion(self._features(batch.inputs), self.network, batch, loss)
 
 
 def require_finite(values: Tensor, title: str) -> None:
@@ -120,6 +138,8 @@ def _keep_in_fp32(convolution: nn.Module) -> None:
     plain = convolution.forward
 
     def forward(inputs: Tensor) -> Tensor:
+        if inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+            return plain(inputs)
         with torch.autocast("cpu", enabled=False):
             return plain(inputs.float()).to(inputs.dtype)
 

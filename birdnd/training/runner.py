@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from birdnd.report.metrics import defined_mean, species_rankings
 from birdnd.settings import RefitSettings
 from birdnd.storage import PARTIAL_SUFFIX, exclusive, write_bytes, write_json
 from birdnd.terminal import say
+from birdnd.training import team
 from birdnd.training.checkpoint import save_network
 from birdnd.training.frames import FrameStore
 from birdnd.training.learner import Learner
@@ -47,7 +49,9 @@ def default_steps(dataset: Dataset, config: RunConfig, shared: bool) -> int:
     windows = WINDOWS_PER_ROOT * math.sqrt(size)
     if config.detector:
         windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE
-    return math.ceil(windows / config.train.crop / config.train.pieces / config.train.batch_size)
+    return math.ceil(
+        windows / config.train.crop / config.train.pieces / config.train.batch_size / team.size()
+    )
 
 
 @dataclass(frozen=True)
@@ -87,13 +91,17 @@ class Trainer:
     def _one(
         self, config: RunConfig, dataset: Dataset, parent: Run | None, members: Sequence[Run] = ()
     ) -> Run:
-        config = config.model_copy(update={"parent": parent and parent.name})
+        config = config.model_copy(
+            update={"parent": parent and parent.name, "processes": team.size()}
+        )
         name = config.name
         folder = run_folder(self.out, name)
-        with exclusive(self.out / "locks" / name, f"training {name}"):
-            if not folder.result.exists():
-                for left_by_a_kill in folder.path.glob(f".*{PARTIAL_SUFFIX}"):
-                    left_by_a_kill.unlink()
+        with (
+            exclusive(self.out / "locks" / name, f"training {name}")
+            if team.leads()
+            else nullcontext()
+        ):
+            if not team.leaders_view(folder.result.exists()):
                 try:
                     self._train(folder, config, FrameStore(dataset, self.device), parent, members)
                 except RuntimeError as error:
@@ -104,7 +112,9 @@ class Trainer:
                     ) from error
             elif config.fold is None:
                 say(f"{name} is already trained")
-            folder.checkpoint.unlink(missing_ok=True)
+            team.wait()
+            for leftover in [folder.checkpoint, *folder.path.glob(f".*{PARTIAL_SUFFIX}")]:
+                leftover.unlink(missing_ok=True)
         return Run.read(folder)
 
     def _train(
@@ -121,14 +131,16 @@ class Trainer:
             learner.learn(folder, members, self.teacher),
             *(run.timing().training_s for run in members),
         ]
+        if not team.leads():
+            return
         if members:
             _gather(folder, members)
         else:
             _validate(folder, learner, parent)
-        save_network(folder.weights, learner.network)
         training_s = None if None in spent else sum(filter(None, spent))
         timing = Timing(training_s=training_s, per_hour_s=learner.seconds_per_hour())
         write_json(folder.timing, timing.model_dump())
+        save_network(folder.weights, learner.network, learner.graph())
         write_json(folder.result, _result(folder, store.dataset, learner.scopes).model_dump())
 
 

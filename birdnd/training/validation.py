@@ -1,5 +1,6 @@
 """The validation windows, which depend on the split alone, so that all runs are comparable."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -38,10 +39,15 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     disguises = [(round(shift * dataset.mel.bands), back) for shift, back in DISGUISES]
     heard = np.isin(dataset.labels, np.flatnonzero(~dataset.hidden)).sum(axis=1) > 0
     birds = _windows(dataset, heard & (dataset.fold == dataset.validation_fold), MOST_PER_RECORDING)
-    for clip, start in birds:
+    for number, (clip, start) in enumerate(birds):
+        is_disguised = number % math.ceil(len(birds) / WANTED_WINDOWS) == 0
         for version in range(4 if alone and len(birds) < WANTED_WINDOWS / 2 else 2):
             rows.append((clip, start, Kind.BIRD, version, 0, False))
-            rows += [(clip, start, Kind.STRANGER, version, *disguise) for disguise in disguises]
+            rows += [
+                (clip, start, Kind.STRANGER, version, *disguise)
+                for disguise in disguises
+                if is_disguised
+            ]
     for kind, wanted, most in (
         (Kind.NOISE, dataset.primary == NOISE_CLIP, WANTED_WINDOWS),
         (Kind.NOCALL, dataset.primary == NOCALL_CLIP, WANTED_WINDOWS),

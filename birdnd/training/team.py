@@ -1,0 +1,64 @@
+"""Training with several processes under torchrun. A process alone is a team of one.
+
+All take the same steps on batches of their own. The leader validates and writes, and the others
+read what it wrote, so they need one file system.
+"""
+
+import atexit
+import os
+from datetime import timedelta
+
+import torch
+from torch import distributed, nn
+
+# The others wait while the leader validates, tunes or predicts.
+PATIENCE = timedelta(days=1)
+
+
+def join(device: torch.device) -> torch.device:
+    """Meet the others if there are any, and return this process's own device."""
+    if not (distributed.is_available() and distributed.is_torchelastic_launched()):
+        return device
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=PATIENCE)
+        atexit.register(distributed.destroy_process_group)
+    return device
+
+
+def size() -> int:
+    return (
+        distributed.get_world_size()
+        if distributed.is_available() and distributed.is_initialized()
+        else 1
+    )
+
+
+def rank() -> int:
+    return distributed.get_rank() if size() > 1 else 0
+
+
+def leads() -> bool:
+    return rank() == 0
+
+
+def leaders_view(fact: bool) -> bool:
+    """So that all decide alike."""
+    shared = torch.tensor(int(fact and leads()))
+    if size() > 1:
+        distributed.all_reduce(shared)
+    return bool(shared)
+
+
+def wait() -> None:
+    leaders_view(True)
+
+
+def synchronised(step: nn.Module) -> nn.Module:
+    """Some trunks have layers that only their own classifier would use."""
+    if size() == 1:
+        return step
+    return nn.parallel.DistributedDataParallel(step, find_unused_parameters=True)

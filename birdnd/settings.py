@@ -194,6 +194,8 @@ class AugmentSettings(Frozen):
     mix: Share
     gain_db: NonNegative
     background: Share
+    denoise: Share
+    other_background: Share
     coloured_noise: Share
     snr_db: Range
     distance_db: NonNegative

@@ -15,6 +15,8 @@ NOISE_TILT_DB = (-30.0, 10.0)
 NOISE_SPREAD = (0.8, 0.25)
 # As a share of the bands: just under 4 kHz.
 LOWEST_CUT = 0.55
+# Denoising halves what lies 6 dB above the steady noise, and takes off 15 dB at most.
+STEADY_MARGIN, LEAST_GAIN = 4.0, 0.03
 
 
 def uniform(like: Tensor, low: float, high: float) -> Tensor:
@@ -36,9 +38,18 @@ def tilt(power: Tensor, low_db: float, high_db: float) -> Tensor:
     return power * from_db(uniform(power, low_db, high_db) * height)
 
 
-def coloured_noise(like: Tensor) -> Tensor:
+def white_noise(like: Tensor) -> Tensor:
     spread = torch.linspace(*NOISE_SPREAD, like.shape[2], device=like.device)
-    return unit_level(tilt((torch.randn_like(like) * spread).exp_(), *NOISE_TILT_DB))
+    return (torch.randn_like(like) * spread).exp_()
+
+
+def coloured_noise(like: Tensor) -> Tensor:
+    return unit_level(tilt(white_noise(like), *NOISE_TILT_DB))
+
+
+def denoise(power: Tensor, steady: Tensor) -> Tensor:
+    """Turn down what hardly rises above each window's `steady` power, [window, 1, band]."""
+    return power * (1 / (1 + (STEADY_MARGIN * steady / power).square_())).clamp_(min=LEAST_GAIN)
 
 
 def shift_bands(power: Tensor, shifts: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from birdnd.arrays import Integers
+from birdnd.arrays import Floats, Integers
 from birdnd.audio.windows import frame_indices
 from birdnd.corpus.dataset import Dataset
 from birdnd.devices import upload
@@ -12,6 +12,7 @@ from birdnd.devices import upload
 # The rest of the GPU's free memory is left for the network.
 RESIDENT_SHARE = 0.5
 COPY_FRAMES = 1 << 20
+STEADY_FRAMES, STEADY_QUANTILE = 256, 0.3
 
 
 class FrameStore:
@@ -20,6 +21,7 @@ class FrameStore:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
         self._first_frame = dataset.first_frame
+        self._steady: dict[int, Floats] = {}
         self._resident: Tensor | None = None
         size = int(dataset.frame_count.sum()) * dataset.frames[0].nbytes
         if device.type == "cuda":
@@ -40,6 +42,16 @@ class FrameStore:
             moved = (self.dataset.first_frame - self._first_frame)[ends.searchsorted(rows, "right")]
             block = torch.from_numpy(self.dataset.frames[rows + moved])
             self._resident[start : start + len(rows)] = block
+
+    def steady_power(self, clips: Integers) -> Tensor:
+        """Each clip's background, [clip, 1, band]: what its bands hold when they are quiet."""
+        dataset = self.dataset
+        for clip in set(clips.tolist()) - self._steady.keys():
+            frames = dataset.frames[dataset.first_frame[clip] :][: dataset.frame_count[clip]]
+            some = np.exp(frames[:: -(-len(frames) // STEADY_FRAMES)], dtype=np.float32)
+            self._steady[clip] = np.sort(some, axis=0)[int(STEADY_QUANTILE * len(some))].copy()
+        steady = np.array([self._steady[clip] for clip in clips.tolist()], np.float32)
+        return upload(steady.reshape(-1, 1, dataset.mel.bands), self.device)
 
     def power(self, clips: Integers, starts: Integers, offsets: Integers | None = None) -> Tensor:
         """Mel power, [window, frame, band], of the frames `offsets` after each start."""

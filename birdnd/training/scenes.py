@@ -46,6 +46,7 @@ RECORDED_NOISE_SHARE = 0.8
 NOCALL_OUTLIER_SHARE = 0.8
 # In a recording of more windows than this, a secondary species is mostly elsewhere.
 LONG_WINDOWS = 2
+OTHER_BACKGROUND_SNR_DB = (-8.0, 10.0)
 
 
 class Scenes:
@@ -113,6 +114,12 @@ class Scenes:
         targets[: len(mixed)] = np.where((both == 1).any(axis=0), 1, both.max(axis=0))
 
         empty = np.arange(len(power)) >= len(clips)
+        if self.augment.other_background:
+            # A species must not be known by the hiss of the places where it was recorded.
+            rows = np.flatnonzero(rng.random(len(power)) < self.augment.other_background)
+            steady = self.store.steady_power(self.birds.draw(len(rows), rng))
+            noise = augment.unit_level(steady * augment.white_noise(power[: len(rows)]))
+            self._add_noise(power, rows, noise, OTHER_BACKGROUND_SNR_DB)
         if len(self.backgrounds):
             chance = np.where(empty, RECORDED_NOISE_SHARE, self.augment.background)
             rows = np.flatnonzero(rng.random(len(power)) < chance)
@@ -153,6 +160,11 @@ class Scenes:
         else:
             offsets = starts[:, None] + np.arange(self.frames) * speeds
         power = self.store.power(clips, np.zeros_like(clips), offsets.astype(np.intp))
+        if self.augment.denoise:
+            is_bird = self.dataset.primary[clips] >= 0
+            rows = np.flatnonzero(is_bird & (rng.random(len(clips)) < self.augment.denoise))
+            chosen = upload(rows, self.device)
+            power[chosen] = augment.denoise(power[chosen], self.store.steady_power(clips[rows]))
         most = self.augment.shift_bands
         shifts = upload(rng.integers(-most, most + 1, len(clips)), self.device)
         power = augment.shift_bands(power, shifts)
@@ -160,6 +172,6 @@ class Scenes:
         distance_db = self.augment.distance_db
         return augment.unit_level(augment.tilt(power, -distance_db, distance_db / 4))
 
-    def _add_noise(self, power: Tensor, rows: Integers, noise: Tensor) -> None:
-        snr_db = augment.uniform(noise, *self.augment.snr_db)
+    def _add_noise(self, power: Tensor, rows: Integers, noise: Tensor, range_db: tuple[float, float] | None = None) -> None:
+        snr_db = augment.uniform(noise, *(range_db or self.augment.snr_db))
         power.index_add_(0, upload(rows, self.device), noise * augment.from_db(-snr_db))

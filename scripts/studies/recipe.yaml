@@ -25,6 +25,8 @@ augment:
   mix: 0.75
   gain_db: 10
   background: 0.5
+  denoise: 0
+  other_background: 0
   coloured_noise: 0.5
   snr_db: [0, 20]
   distance_db: 12

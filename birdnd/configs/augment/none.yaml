@@ -1,6 +1,8 @@
 mix: 0
 gain_db: 0
 background: 0
+denoise: 0
+other_background: 0
 coloured_noise: 0
 snr_db: [0, 20]
 distance_db: 0

@@ -1,11 +1,14 @@
 """Every setting as a validated, frozen value. The defaults are in `configs/`."""
 
 import string
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from birdnd.errors import InputError
 
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 1_000_000
@@ -57,6 +60,13 @@ class SpeciesName(NamedTuple):
     scientific: str
 
 
+def shown_names(labels: Iterable[str], names: Mapping[str, SpeciesName]) -> dict[str, str]:
+    """Each label's common name, unless it has none of its own."""
+    common = {label: names[label].common if label in names else "" for label in labels}
+    uses = Counter(common.values())
+    return {label: name if name and uses[name] == 1 else label for label, name in common.items()}
+
+
 class DataSettings(Frozen):
     root: Location
     layout: Literal["auto", "kaggle", "folders", "annotations"]
@@ -65,6 +75,7 @@ class DataSettings(Frozen):
     noise: Location | None
     nocall: Location | None
     unlabelled: Location | None
+    reviewed: Location | None
     label_noise: Annotated[float, Field(ge=0, lt=1)]
     label_noise_kind: LabelNoiseKind
 
@@ -102,6 +113,15 @@ class MelSettings(Frozen):
         if self.hop_size > self.fft_size:
             raise ValueError("mel.hop_size must not exceed mel.fft_size")
         return self
+
+    def hop_frames(self, overlap_s: float) -> int:
+        """From one window to the next."""
+        frames = self.window_frames - round(overlap_s / self.frame_s)
+        if not 1 <= frames <= self.window_frames:
+            raise InputError(
+                f"predict.overlap_s must be from 0 to below the window's {self.window_s:g} seconds."
+            )
+        return frames
 
     @property
     def frame_s(self) -> float:
@@ -314,6 +334,19 @@ class SubmissionSettings(Frozen):
     path: Location
 
 
+class ReportSettings(Frozen):
+    clips: Annotated[Index, Field(le=1000)] | None
+
+
+class ReviewSettings(Frozen):
+    precision: Annotated[float, Field(gt=0, le=1)]
+    folder: Location
+
+
+class ExportSettings(Frozen):
+    path: Location
+
+
 class Settings(Recipe):
     """All the keys of the command line."""
 
@@ -327,6 +360,9 @@ class Settings(Recipe):
     tune: TuneSettings
     predict: PredictSettings
     submission: SubmissionSettings
+    report: ReportSettings
+    review: ReviewSettings
+    export: ExportSettings
     out: Location
     cache: Location
     model: Location

@@ -14,9 +14,11 @@ KEYS = {
     "data.noise=DIR": "background sound to mix in",
     "data.nocall=DIR": "recordings known to hold no target species",
     "data.unlabelled=DIR": "field recordings without labels",
+    "data.reviewed=DIR": "windows from `birdnd review`, to learn from too",
     "data.label_noise=0": "the share of training labels to spoil, for studies",
     "data.complete=false": "true if unselected audio in annotated recordings is nocall",
     "split.by=recording": "or a column, such as recordist or site, to keep on one side",
+    "split.fold=all": "or 0: hold one fold out, and train in under half the time",
     "out=outputs/default": "the experiment's folder",
     "backbone=mobilenetv4": "or the name of any timm CNN",
     "loss=ce": "or lq, lsoft, mae, rce, focal, nce, nfl, nmae, nrce, apl, anl, nnpu",
@@ -38,7 +40,11 @@ KEYS = {
     "predict.merge=false": "true joins neighbouring windows into events",
     "predict.removed=false": "true lists the calls that the gate removed",
     "submission.format=NAME": "labels, pairs or scores; by default as sample_submission.csv",
-    "labels=PATH": "answers or annotations; by default found under data.root or input",
+    "labels=PATH": "answers, annotations or verdicts",
+    "report.clips=N": "clips to hear in the report, for each species or kind of error",
+    "review.precision=0.9": "the share of calls that should be right",
+    "review.folder=DIR": "for thresholds and windows; by default review under out",
+    "export.path=FILE": "by default export/model.onnx under out",
     "seed=0": "the seed of training",
     "device=auto": "or cpu, cuda, cuda:N, mps",
 }
@@ -67,7 +73,17 @@ COMMANDS = {
     "predict": Command(
         "Write the detections in field recordings, or a Kaggle submission",
         ("predict input=cards predict.formats=raven", "predict --submission"),
-        ("input", "results", "out", "model", "gate.", "predict.", "submission.", "device"),
+        (
+            "input",
+            "results",
+            "out",
+            "model",
+            "gate.",
+            "predict.",
+            "report.",
+            "submission.",
+            "device",
+        ),
     ),
     "evaluate": Command(
         "Score the model against labels",
@@ -83,6 +99,21 @@ COMMANDS = {
         "Tabulate and plot an experiment's runs and gates side by side",
         ("compare", "compare -m tune.objective=fixed,row_f1 gate.rule=routed,all"),
         ("out", "gate.", "tune.", "labels", "device"),
+    ),
+    "audit": Command(
+        "Rank training recordings by how likely their label is wrong",
+        ("audit data.root=my_birds",),
+        (*_DATA, "train.", "report.", "device"),
+    ),
+    "review": Command(
+        "Turn the verdicts saved from a report into thresholds and training windows",
+        ("review labels=verdicts.csv", "review labels=verdicts.csv review.precision=0.95"),
+        ("labels", "input", "review.", "out"),
+    ),
+    "export": Command(
+        "Write the model as ONNX that runs without birdnd",
+        ("export", "export export.path=birds.onnx"),
+        ("out", "model", "gate.rule", "export."),
     ),
 }
 

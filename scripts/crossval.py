@@ -139,8 +139,9 @@ def main() -> int:
             return status
         job = parse_jobs(keys + ["gate.rule=none"] * (not options.gate), sweep=False)[0]
         scored = score_test_set(job.settings(), job.overrides, read_test_set(root))
-        truth, calls, scores, *_ = against_answers(scored, read_answers(root / "solution.csv"))
-        parts.append((truth, calls, scores, np.isinf([row.end_s for row in scored.rows])))
+        found = against_answers(scored, read_answers(root / "solution.csv"))
+        is_whole = np.isinf([row.end_s for row in scored.rows])
+        parts.append((found.truth, found.calls, found.scores, is_whole))
 
     truth, calls, scores, whole = map(np.concatenate, zip(*parts, strict=True))
     f1, has_bird = row_f1(truth, calls), truth.any(axis=1)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -43,6 +43,8 @@ UNKNOWN_FORMAT = "not a known audio format, or damaged beyond reading; try conve
 # These stamp each frame with its time. Vorbis does so loosely, hence the least gap.
 STAMPED_FORMATS = ("flac", "ogg")
 LEAST_GAP_S = 0.25
+# After a seek, a decoder needs some frames to settle.
+RUN_UP_S = 0.3
 
 
 class UnreadableAudio(Exception):
@@ -50,9 +52,13 @@ class UnreadableAudio(Exception):
 
 
 class AudioStream:
-    """One pass over a recording. The attributes are final once `blocks` is exhausted."""
+    """One pass over a recording. The attributes are final once `blocks` is exhausted.
 
-    def __init__(self, path: Path, channel: int | None = None) -> None:
+    With `start_s` it seeks there first, and `damage` then means nothing.
+    """
+
+    def __init__(self, path: Path, channel: int | None = None, start_s: float = 0) -> None:
+        self.start_s = start_s
         self.path = path
         self.channel = channel
         self.sample_rate = 0
@@ -105,6 +111,8 @@ class AudioStream:
         with sound:
             self._accept(sound.samplerate, sound.channels)
             size = BLOCK_SAMPLES // sound.channels
+            if self.start_s:
+                sound.seek(min(round(self.start_s * sound.samplerate), sound.frames))
             while len(block := sound.read(size, dtype="float32", always_2d=True)):
                 yield block
             if self.length < sound.frames or "reports a hole" in sound.extra_info:
@@ -121,13 +129,33 @@ class AudioStream:
                     raise UnreadableAudio("the file holds no sound")
                 stream = source.streams.audio[0]
                 self._accept(stream.rate, stream.channels)
-                yield from self._as_float(self._ffmpeg_frames(source, stream), stream)
+                frames = self._ffmpeg_frames(source, stream)
+                if self.start_s:
+                    yield from self._from_start(frames, source, stream)
+                else:
+                    yield from self._as_float(frames, stream)
                 if self.length / self.sample_rate < _stated_s(stream) - LENGTH_TOLERANCE_S:
                     self.damage = self.damage or CUT_SHORT
         except av.FFmpegError as error:
             if not self.length:
                 raise UnreadableAudio(UNKNOWN_FORMAT) from error
             self.damage = f"{STOPPED_EARLY}: {error.strerror}"
+
+    def _from_start(
+        self,
+        frames: Iterator["av.AudioFrame"],
+        source: "av.container.InputContainer",
+        stream: "av.AudioStream",
+    ) -> Iterator[Samples]:
+        tick, origin = stream.time_base or 1, stream.start_time or 0
+        if self.start_s > RUN_UP_S:
+            source.seek(origin + int((self.start_s - RUN_UP_S) / tick), stream=stream)
+        for first in frames:
+            early = round((self.start_s - ((first.pts or 0) - origin) * tick) * self.sample_rate)
+            for block in self._as_float(chain([first], frames), stream):
+                if early < len(block):
+                    yield block[max(early, 0) :]
+                early -= len(block)
 
     def _ffmpeg_frames(
         self, source: "av.container.InputContainer", stream: "av.AudioStream"
@@ -202,6 +230,24 @@ class AudioStream:
         mixed = block @ np.full(channels, 1 / channels, np.float32)
         # Channels wired in opposite phase cancel.
         return block[:, 0] if np.abs(mixed).max() < CANCELLED * peak else mixed
+
+
+class ArrayStream(AudioStream):
+    """Samples that are already in memory, [sample] or [sample, channel]."""
+
+    def __init__(self, samples: NDArray[Any], sample_rate: int, channel: int | None = None) -> None:
+        super().__init__(Path(), channel)
+        self.samples = samples[:, None] if samples.ndim == 1 else samples
+        self.sample_rate = sample_rate
+
+    def blocks(self) -> Iterator[Samples]:
+        if not self.samples.size:
+            raise UnreadableAudio("it holds no sound")
+        self._accept(self.sample_rate, self.samples.shape[1])
+        for start in range(0, len(self.samples), BLOCK_SAMPLES):
+            block = self.samples[start : start + BLOCK_SAMPLES].astype(np.float32, copy=False)
+            self.length = start + len(block)
+            yield self._mono(block)
 
 
 def _silence(like: "av.AudioFrame", samples: int) -> Iterator["av.AudioFrame"]:

@@ -1,7 +1,7 @@
 """Finding recordings in a folder tree."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from birdnd.errors import InputError
@@ -62,3 +62,13 @@ def require_audio(root: Path, key: str) -> list[Path]:
             f"Set {key}= to a folder of WAV, FLAC, Ogg, MP3, AIFF or M4A files."
         )
     return found
+
+
+def named_recordings(source: Path, recordings: Iterable[Path]) -> dict[str, Path]:
+    """By their path below the folder `source`, or by their name if that is a file."""
+    base = folder_of(source)
+    return {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
+
+
+def folder_of(source: Path) -> Path:
+    return source if source.is_dir() else source.parent

@@ -42,7 +42,7 @@ def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
     # The position of pending[0] in the recording, and the frames yielded so far.
     origin = done = 0
     for block in stream.blocks():
-        analysis = _analysis(settings, stream.sample_rate)
+        analysis = analysis_at(settings, stream.sample_rate)
         if not len(pending):
             origin = min(int(analysis.starts(0, 1)[0]), 0)
             # Mirrored edges, because zeros would put a click at both ends of every recording.
@@ -59,7 +59,7 @@ def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
     yield analysis.log_mel(np.pad(pending, (0, padding), "reflect"), starts)
 
 
-class _Analysis:
+class Analysis:
     """A Hann window, and triangular filters on the HTK mel scale, for audio at `rate`."""
 
     def __init__(self, settings: MelSettings, rate: int) -> None:
@@ -79,7 +79,7 @@ class _Analysis:
         filters = np.minimum(rising, falling).clip(min=0) * (settings.fft_size / size) ** 2
         filters[:DC_BINS] = 0
         # Squared real and imaginary parts lie side by side, and the product adds them too.
-        filters = filters.repeat(2, axis=0).astype(np.float32)
+        self.filters = filters = filters.repeat(2, axis=0).astype(np.float32)
         self.products = []
         for first in range(0, settings.bands, BANDS_AT_ONCE):
             bands = slice(first, first + BANDS_AT_ONCE)
@@ -113,4 +113,4 @@ class _Analysis:
         return np.log(np.maximum(mel, POWER_FLOOR, out=mel), out=mel).astype(np.float16)
 
 
-_analysis = cache(_Analysis)
+analysis_at = cache(Analysis)

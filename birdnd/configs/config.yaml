@@ -15,6 +15,7 @@ data:
   noise: null
   nocall: null
   unlabelled: null
+  reviewed: null
   label_noise: 0
   label_noise_kind: flip
 
@@ -104,3 +105,13 @@ predict:
 submission:
   format: null
   path: ${out}/submission.csv
+
+report:
+  clips: null
+
+review:
+  precision: 0.9
+  folder: ${out}/review
+
+export:
+  path: ${out}/export/model.onnx

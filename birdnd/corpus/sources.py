@@ -9,6 +9,7 @@ from birdnd.corpus.clips import Clip, Listing, check_species_count
 from birdnd.corpus.folders import read_folder_corpus
 from birdnd.corpus.kaggle import AUDIO_FOLDERS, TABLE_NAMES, read_kaggle_corpus, training_table
 from birdnd.corpus.names import find_names
+from birdnd.corpus.reviewed import read_reviewed
 from birdnd.errors import InputError
 from birdnd.formats.kaggle import TEST_FOLDERS
 from birdnd.formats.tables import normal_text
@@ -33,6 +34,10 @@ def list_sources(settings: Settings) -> Sources:
     species |= {each.label for clip in listing.clips for each in clip.selections or ()}
     check_species_count(species, data.root)
     listing.names |= find_names(data.root, species)
+    if data.reviewed:
+        reviewed = read_reviewed(data.reviewed, species)
+        listing.clips += reviewed.clips
+        listing.notes += reviewed.notes
     listing.clips += _clips_in(data.nocall, "data.nocall")
     noise = _clips_in(data.noise, "data.noise")
     return Sources(listing, noise, _clips_in(data.unlabelled, "data.unlabelled"))
@@ -96,6 +101,7 @@ def _own_files(root: Path, files: list[Path], settings: Settings) -> list[Path]:
         data.noise,
         data.nocall,
         data.unlabelled,
+        data.reviewed,
         settings.out,
         *(root / name for name in TEST_FOLDERS),
     ]

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -45,11 +45,27 @@ class SpeciesFinder:
         return found
 
 
+def chosen_decision(
+    decision: Decision, scores: Mapping[int, float], wanted: Collection[int] | None
+) -> Decision:
+    """With these thresholds in place of the tuned ones, and only the wanted species."""
+    thresholds = [
+        _logit(scores[each]) if each in scores else own
+        for each, own in enumerate(decision.thresholds)
+    ]
+    if wanted is not None:
+        thresholds = [own if each in wanted else OPEN for each, own in enumerate(thresholds)]
+    whole = None if scores else decision.whole_threshold
+    return decision.model_copy(update={"thresholds": tuple(thresholds), "whole_threshold": whole})
+
+
 def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings) -> Decision:
     finder = SpeciesFinder(info)
-    thresholds = list(decision.thresholds)
-    if choices.threshold is not None:
-        thresholds = [_logit(choices.threshold)] * len(thresholds)
+    scores = (
+        {}
+        if choices.threshold is None
+        else dict.fromkeys(range(len(info.species)), choices.threshold)
+    )
     if choices.thresholds:
         table = read_table(choices.thresholds)
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
@@ -58,16 +74,13 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
         found = finder.require([from_inert(name) for name in names], table.path)
         repeated = pd.Series(list(map(min, found)), names.index).duplicated()
         table.refuse(repeated, str(names.name), "stands twice. Remove one")
-        for indices, value in zip(found, values, strict=True):
-            for index in indices:
-                thresholds[index] = _logit(value)
+        scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
+    wanted = None
     if choices.species:
         wanted = set().union(*finder.require(_listed_species(choices.species), choices.species))
-        thresholds = [each if index in wanted else OPEN for index, each in enumerate(thresholds)]
-    changes: dict[str, object] = {"thresholds": tuple(thresholds), "smoothing": choices.smooth}
-    if choices.threshold is not None or choices.thresholds:
-        changes["whole_threshold"] = None
-    return decision.model_copy(update=changes)
+    return chosen_decision(decision, scores, wanted).model_copy(
+        update={"smoothing": choices.smooth}
+    )
 
 
 def _logit(score: float) -> float:

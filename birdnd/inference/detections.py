@@ -37,13 +37,21 @@ class Verdicts:
     def scores(self) -> Floats:
         return probability(self._gated)
 
+    @property
+    def call_scores(self) -> Floats:
+        return probability(self._gated[self.calls])
+
+    @cached_property
+    def ungated(self) -> Flags:
+        return ungated_calls(self.logits, self._decision)
+
     def detections(self) -> list[Detection]:
         return [detection for _, _, detection in self._listed(self.calls, self._gated)]
 
     def removed(self) -> list[Detection]:
         """The calls that the gate took away, with the classifier's own score and the reason."""
         logits = self.logits
-        listed = self._listed(ungated_calls(logits, self._decision) & ~self.calls, logits)
+        listed = self._listed(self.ungated & ~self.calls, logits)
         return [
             each._replace(reason=self._reason(window, species)) for window, species, each in listed
         ]

@@ -1,5 +1,6 @@
 """A model's networks, ready to score windows."""
 
+import copy
 import platform
 import shutil
 from collections.abc import Sequence
@@ -47,6 +48,12 @@ class Engine:
         self.backend = _backend(model, device, engine)
         self._classifiers = [name for name, part in self.info.parts.items() if not part.scopes]
         self._classifiers.remove(CLASSIFIER)
+
+    def deciding(self, decision: Decision) -> "Engine":
+        """The same networks under another decision rule."""
+        other = copy.copy(self)
+        other.decision = decision
+        return other
 
     def score(self, windows: LogMel, embed: bool = False) -> Scored:
         backend, watched = self.backend, self.info.watched

@@ -20,6 +20,7 @@ from birdnd.formats.detections import (
 from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
 from birdnd.inference.detections import Verdicts, merge_events
 from birdnd.models.model_file import ModelInfo
+from birdnd.report.field import FieldReport
 from birdnd.settings import PredictSettings
 from birdnd.storage import digest
 
@@ -44,7 +45,11 @@ class Summary:
 
 
 def write_outputs(
-    folder: Path, files: Iterable[tuple[str, Verdicts]], info: ModelInfo, choices: PredictSettings
+    folder: Path,
+    files: Iterable[tuple[str, Verdicts]],
+    info: ModelInfo,
+    choices: PredictSettings,
+    report: FieldReport,
 ) -> Summary:
     """`files` are the recordings by their name below the input, in the order to list them."""
     summary, formats = Summary(), choices.formats
@@ -78,10 +83,12 @@ def write_outputs(
                 detections = merge_events(detections, round(choices.merge_gap_s * 1000))
             for table in tables:
                 table.add(recording, detections)
+            spans_ms = verdicts.starts_ms, verdicts.ends_ms
+            report.add(recording, spans_ms, verdicts.calls, verdicts.call_scores)
             if choices.removed:
                 removed.add(recording, verdicts.removed())
             if "parquet" in formats:
-                scores.add(name, verdicts.starts_ms, verdicts.ends_ms, verdicts.scores)
+                scores.add(name, *spans_ms, verdicts.scores)
             if "raven" in formats and file.length:
                 sequence.write(f"{file.path}\n")
                 with open_text(folder / own_output(name, "raven")) as own:

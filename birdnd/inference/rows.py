@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.arrays import Flags, Floats
+from birdnd.audio.decode import AudioStream
 from birdnd.formats.kaggle import Row, TestSet, rows_of_file
 from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
@@ -16,26 +17,35 @@ from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import Decision
-from birdnd.settings import Rule, SubmissionFormat
+from birdnd.report.media import Place
+from birdnd.settings import SubmissionFormat
 from birdnd.terminal import progress_bar
 
 
 @dataclass(frozen=True)
 class RowScores:
-    """calls and scores (probabilities): [row, species]. `unheard` rows have no audio."""
+    """The fields are those of a `Comparison`. `unheard` rows have no audio."""
 
     rows: list[Row]
-    species: tuple[str, ...]
+    info: ModelInfo
+    decision: Decision
     calls: Flags
+    ungated: Flags
     scores: Floats
-    rule: Rule
+    outlier: Floats
+    places: list[Place]
     unheard: set[Row]
     problems: dict[Path, str]
 
+    @property
+    def species(self) -> tuple[str, ...]:
+        return self.info.species
+
 
 def score_test_files(engine: Engine, test: TestSet, channel: int | None) -> Iterator[FileScores]:
+    streams = [AudioStream(path, channel) for path in test.files]
     with progress_bar("Predicting", len(test.files)) as advance:
-        for file in score_files(engine, test.files, engine.info.mel.window_frames, channel):
+        for file in score_files(engine, streams, engine.info.mel.window_frames):
             yield file
             advance()
 
@@ -51,7 +61,7 @@ def answer_rows(
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
-    answers: dict[Row, tuple[Flags, Floats]] = {}
+    answers: dict[Row, tuple[Flags, Flags, Floats, Floats, Place]] = {}
     problems, unheard = {}, set()
     sampled = set(test.sample.column("row_id")) if test.sample else set()
     for file in files:
@@ -62,23 +72,25 @@ def answer_rows(
             rows_by_file[file.path] = rows_of_file(file.path, ends.max(initial=0), layout, sampled)
         for row in rows_by_file[file.path]:
             inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
-            calls, scores = verdicts.calls[inside], verdicts.scores[inside]
+            calls, ungated = verdicts.calls[inside], verdicts.ungated[inside]
             if row.end_s == math.inf and len(calls) > 1 and decision.whole_threshold is not None:
-                calls = calls & (verdicts.logits[inside] > decision.whole_threshold)
-            answers[row] = calls.max(axis=0, initial=False), scores.max(axis=0, initial=0)
+                strong = verdicts.logits[inside] > decision.whole_threshold
+                calls, ungated = calls & strong, ungated & strong
+            answers[row] = (
+                calls.max(axis=0, initial=False),
+                ungated.max(axis=0, initial=False),
+                verdicts.scores[inside].max(axis=0, initial=0),
+                np.fmin.reduce(file.outlier[inside], initial=np.nan),
+                Place(file.path, file.path.name, row.start_s, min(row.end_s, duration_s)),
+            )
             if not inside.any():
                 unheard.add(row)
                 problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
         if file.damage:
             problems[file.path] = file.damage
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
-    row_calls, row_scores = zip(*(answers[row] for row in rows), strict=True)
+    *columns, places = zip(*(answers[row] for row in rows), strict=True)
+    calls, ungated, scores, outlier = map(np.array, columns)
     return RowScores(
-        rows,
-        info.species,
-        np.array(row_calls),
-        np.array(row_scores),
-        decision.rule,
-        unheard,
-        problems,
+        rows, info, decision, calls, ungated, scores, outlier, list(places), unheard, problems
     )

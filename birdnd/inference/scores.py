@@ -20,6 +20,7 @@ class FileScores:
     damage: str
     logits: Floats
     outlier: Floats
+    embeddings: Floats | None = None
 
     @property
     def status(self) -> Literal["ok", "partial", "failed"]:

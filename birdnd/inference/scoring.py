@@ -27,38 +27,33 @@ class _Batch:
 
 
 def score_files(
-    engine: Engine, paths: Sequence[Path], hop_frames: int, channel: int | None
+    engine: Engine, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
 ) -> Iterator[FileScores]:
     """Yield each file's scores as it is finished, in no set order."""
-    mel = engine.info.mel
 
-    def decode(path: Path) -> Iterator[tuple[AudioStream, LogMel | None]]:
-        stream = AudioStream(path, channel)
+    def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, LogMel | None]]:
         try:
-            for windows in stream_windows(stream, mel, hop_frames):
+            for windows in stream_windows(stream, engine.info.mel, hop_frames):
                 yield stream, windows
         except UnreadableAudio as error:
             stream.damage = str(error)
         yield stream, None
 
-    logits: dict[Path, list[Floats]] = defaultdict(list)
-    outlier: dict[Path, list[Floats]] = defaultdict(list)
-    batches = _batched(in_parallel(decode, paths), engine.backend.batch_size)
-    for batch, scored in _scored(engine, batches):
-        if scored:
-            for path, species, groups in zip(
-                batch.owners, scored.logits, scored.outlier, strict=True
-            ):
-                logits[path].append(species)
-                outlier[path].append(groups)
+    rows: dict[Path, list[tuple[Floats, ...]]] = defaultdict(list)
+    batches = _batched(in_parallel(decode, streams), engine.backend.batch_size)
+    for batch, scored in _scored(engine, batches, embed):
+        for row, path in enumerate(batch.owners):
+            rows[path].append(tuple(array[row] for array in scored or () if array is not None))
         for stream in batch.ended:
+            own = rows.pop(stream.path, [])
             yield FileScores(
                 path=stream.path,
                 sample_rate=stream.sample_rate,
                 length=stream.length,
                 damage=stream.damage,
-                logits=_stacked(logits.pop(stream.path, []), len(engine.info.species)),
-                outlier=_stacked(outlier.pop(stream.path, []), len(engine.decision.cutoffs)),
+                logits=_stacked([each[0] for each in own], len(engine.info.species)),
+                outlier=_stacked([each[1] for each in own], engine.info.groups),
+                embeddings=np.array([each[2] for each in own]) if embed else None,
             )
 
 
@@ -81,9 +76,11 @@ def _batched(pieces: Iterable[tuple[AudioStream, LogMel | None]], size: int) -> 
     yield batch
 
 
-def _scored(engine: Engine, batches: Iterable[_Batch]) -> Iterator[tuple[_Batch, Scored | None]]:
+def _scored(
+    engine: Engine, batches: Iterable[_Batch], embed: bool
+) -> Iterator[tuple[_Batch, Scored | None]]:
     def score(batch: _Batch) -> tuple[_Batch, Scored | None]:
-        return batch, engine.score(np.stack(batch.windows)) if batch.windows else None
+        return batch, engine.score(np.stack(batch.windows), embed) if batch.windows else None
 
     workers = engine.backend.workers
     running: deque[Future[tuple[_Batch, Scored | None]]] = deque()

@@ -1,24 +1,10 @@
 """Metrics on plain arrays. truth and calls: bool [row, species]; scores: [row, species]."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
 
 RESAMPLES = 2000
-
-
-class Comparison(NamedTuple):
-    """A model's answers beside the truth. `left_out` counts rows that could not be judged."""
-
-    truth: Flags
-    calls: Flags
-    scores: Floats
-    species: Sequence[str]
-    gate: str
-    left_out: int
 
 
 def f1_from_counts(hits: Integers, called: Integers, present: Integers) -> Floats:

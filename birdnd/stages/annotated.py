@@ -10,7 +10,10 @@ from birdnd.corpus.annotated import annotation_files, read_annotations
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import NOCALL_LABELS, UNKNOWN_LABEL, label_windows, past_the_end
 from birdnd.inference.choices import SpeciesFinder
-from birdnd.report.metrics import Comparison
+from birdnd.models.model_file import ModelInfo
+from birdnd.nocall.decision import Decision
+from birdnd.report.comparison import Comparison
+from birdnd.report.media import Place
 from birdnd.settings import Settings
 from birdnd.stages.field import scored_input
 from birdnd.stages.model import open_model
@@ -19,7 +22,7 @@ from birdnd.terminal import warn, warn_of_files
 
 def against_annotations(
     settings: Settings, typed: Collection[str], source: Path, labels: Path
-) -> tuple[Comparison, bool]:
+) -> tuple[Comparison, ModelInfo, Decision, bool]:
     """Also returns whether every annotated recording was there, and whole."""
     recordings = require_audio(source, "input")
     tables = annotation_files(labels, named=bool(settings.labels))
@@ -53,7 +56,7 @@ def against_annotations(
 
     # What the experiment records is about its training annotations, and not about these.
     complete = settings.data.complete and "data.complete" in typed
-    parts, problems, skipped = [], {}, 0
+    parts, places, problems, skipped = [], [], {}, 0
     selections_of = {path.absolute(): each for path, each in annotations.selections.items()}
     with scored_input(settings, source, list(annotations.selections), model, decision) as scored:
         for name, verdicts in scored.verdicts():
@@ -63,19 +66,30 @@ def against_annotations(
             truth = np.zeros_like(verdicts.calls)
             for row, names in zip(truth, found.species, strict=True):
                 row[[column for label in names for column in columns[label]]] = True
-            parts.append(
-                [array[found.usable] for array in (truth, verdicts.calls, verdicts.scores)]
+            arrays = (
+                truth,
+                verdicts.calls,
+                verdicts.ungated,
+                verdicts.scores,
+                verdicts.file.outlier,
             )
+            parts.append([array[found.usable] for array in arrays])
+            usable = np.column_stack(spans)[found.usable].tolist()
+            places += [Place(verdicts.file.path, name, *span) for span in usable]
             skipped += (~found.usable).sum()
             late = past_the_end(selections, verdicts.file.duration_ms / 1000)
             if problem := verdicts.file.damage or late:
                 problems[name] = problem
     warn_of_files("Recordings that could not be read whole", problems)
-    truth, calls, scores = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    truth, calls, ungated, scores, outlier = (
+        np.concatenate(arrays) for arrays in zip(*parts, strict=True)
+    )
     remedy = "If everything outside the selections is nocall, say so with data.complete=true."
     if not len(truth):
         raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
     if skipped and not complete:
         warn(f"{skipped} windows have no label and are left out. {remedy}")
-    comparison = Comparison(truth, calls, scores, model.info.species, decision.rule, int(skipped))
-    return comparison, not problems and not missing
+    comparison = Comparison(
+        truth, calls, ungated, scores, outlier, places, model.info.species, int(skipped)
+    )
+    return comparison, model.info, decision, not problems and not missing

@@ -20,7 +20,6 @@ from birdnd.inference.rows import answer_rows, score_test_files
 from birdnd.nocall.gain import f1_change, nocall_auc, share_gone
 from birdnd.nocall.search import Tuned, tune_rules
 from birdnd.report.comparison_plot import plot_comparison
-from birdnd.report.metrics import summarise
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
 from birdnd.stages.tune import assemble, with_whole_threshold
@@ -143,9 +142,7 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
             )
             for each in (tuned, plain)
         )
-        gated, ungated = (
-            summarise(*against_answers(each, answers)[:3]) for each in (with_gate, without)
-        )
+        gated, ungated = (against_answers(each, answers).summary() for each in (with_gate, without))
         cells |= {f"test_{name}": gated[name] for name in ("row_f1", "macro_auc", "cmap")}
         if entry.gate.detectors:
             cells["test_change"] = (gated["row_f1"] or 0) - (ungated["row_f1"] or 0)

@@ -1,35 +1,25 @@
 """`evaluate`: score the model against labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from birdnd.audio.files import folder_of
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import Answers, read_answers, read_test_set
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
-from birdnd.formats.tables import write_table
 from birdnd.inference.rows import RowScores
-from birdnd.report.metrics import Comparison, share, species_rankings, summarise
+from birdnd.report.comparison import Comparison
 from birdnd.settings import Settings
 from birdnd.stages.annotated import against_annotations
 from birdnd.stages.field import results_folder
+from birdnd.stages.metrics import Metrics, show_metrics, write_metrics
 from birdnd.stages.submit import score_test_set
-from birdnd.storage import write_json
-from birdnd.terminal import say, show_table, warn
-
-Metrics = Mapping[str, float | None]
-
-TITLES = {
-    "row_f1": "row F1",
-    "macro_auc": "macro AUC",
-    "cmap": "cmAP",
-    "nocall_precision": "nocall precision",
-    "nocall_recall": "nocall recall",
-}
+from birdnd.terminal import warn
 
 
 def main(jobs: Sequence[Job]) -> bool:
@@ -42,8 +32,10 @@ def main(jobs: Sequence[Job]) -> bool:
         if job.swept:
             folder = folder / "evaluations" / job.folder_name
         if source:
-            comparison, all_read = against_annotations(settings, job.overrides, source, labels)
-            results.append(write_metrics(folder, comparison, settings.model, labels))
+            comparison, info, decision, all_read = against_annotations(
+                settings, job.overrides, source, labels
+            )
+            results.append(write_metrics(folder, comparison, info, decision, settings, labels))
         else:
             answers, test = read_answers(labels), read_test_set(settings.data.root)
             if not test.files:
@@ -61,7 +53,7 @@ def main(jobs: Sequence[Job]) -> bool:
 def _labelled_audio(settings: Settings) -> tuple[Path | None, Path]:
     """The recordings, or None for the Kaggle test set, and their labels."""
     root, source = settings.data.root, settings.input
-    beside = source and (source if source.is_dir() else source.parent)
+    beside = source and folder_of(source)
     choices = [(source, settings.labels or beside or answers_path(settings))]
     if not source and not settings.labels:
         choices += [(root / folder, root / name) for name, folder in SOUNDSCAPE_LABELS.items()]
@@ -79,7 +71,8 @@ def answers_path(settings: Settings) -> Path:
 
 
 def evaluate(scored: RowScores, answers: Answers, settings: Settings, folder: Path) -> Metrics:
-    return write_metrics(folder, against_answers(scored, answers), settings.model, answers.path)
+    comparison = against_answers(scored, answers)
+    return write_metrics(folder, comparison, scored.info, scored.decision, settings, answers.path)
 
 
 def against_answers(scored: RowScores, answers: Answers) -> Comparison:
@@ -102,53 +95,25 @@ def against_answers(scored: RowScores, answers: Answers) -> Comparison:
     species = [*scored.species, *unknown]
     column = {name: index for index, name in enumerate(species)}
     spare = [(0, 0), (0, len(unknown))]
-    calls, scores = np.pad(scored.calls[answered], spare), np.pad(scored.scores[answered], spare)
+    calls, ungated = np.pad(scored.calls, spare), np.pad(scored.ungated, spare)
+    scores = np.pad(scored.scores, spare)
     truth = np.zeros_like(calls)
-    for row, names in enumerate(present):
+    for row, names in zip(answered, present, strict=True):
         truth[row, [column[name] for name in names]] = True
+    left_out = len(scored.rows) - len(answered)
+    comparison = Comparison(
+        truth, calls, ungated, scores, scored.outlier, scored.places, species, left_out
+    )
+    comparison = comparison.of_rows(np.array(answered))
 
     rows = [scored.rows[position] for position in answered]
-    if answers.is_pairs and rows[0].species:
-        # 2022 has a row per window and species, and the metrics want one per window.
-        _, first, window = np.unique(
-            [f"{row.path}:{row.end_s}" for row in rows], return_index=True, return_inverse=True
-        )
-        merged = np.zeros((len(first), len(species)), bool)
-        np.logical_or.at(merged, window, truth)
-        asked = np.isin(species, [row.species for row in rows])
-        truth, calls, scores = merged[:, asked], calls[first][:, asked], scores[first][:, asked]
-        species = [name for name, kept in zip(species, asked, strict=True) if kept]
-    return Comparison(truth, calls, scores, species, scored.rule, len(scored.rows) - len(answered))
-
-
-def write_metrics(folder: Path, comparison: Comparison, model: Path, labels: Path) -> Metrics:
-    truth, calls, scores, species, rule, left_out = comparison
-    metrics = {"rows": len(truth), "rows_left_out": left_out, **summarise(truth, calls, scores)}
-    auc, average_precision = species_rankings(truth, scores)
-    by_species = {
-        "species": species,
-        "rows": truth.sum(axis=0),
-        "calls": calls.sum(axis=0),
-        "precision": [share(*pair) for pair in zip(truth.T, calls.T, strict=True)],
-        "recall": [share(*pair) for pair in zip(calls.T, truth.T, strict=True)],
-        "auc": auc,
-        "average_precision": average_precision,
-    }
-    write_table(folder / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
-    origin = {"model": str(model.absolute()), "gate": rule, "labels": str(labels.absolute())}
-    write_json(folder / "metrics.json", {**metrics, **origin})
-    say(f"Wrote {folder / 'metrics.json'} and metrics_by_species.csv")
-    return metrics
-
-
-def show_metrics(jobs: Sequence[Job], results: Sequence[Metrics]) -> None:
-    swept = jobs[0].swept
-    rows: list[Sequence[object]] = [
-        (*(job.overrides[key] for key in swept), *(metrics[name] for name in TITLES))
-        for job, metrics in zip(jobs, results, strict=True)
-    ]
-    if swept == ("seed",):
-        rows.append(("mean", *pd.DataFrame(results)[list(TITLES)].astype(float).mean()))
-    baseline = results[0]["always_nocall_f1"]
-    title = f"Against the labels, where always answering nocall scores {baseline:.3f}"
-    show_table(title, (*swept, *TITLES.values()), rows)
+    if not (answers.is_pairs and rows[0].species):
+        return comparison
+    # 2022 has a row per window and species, and the metrics want one per window.
+    _, first, window = np.unique(
+        [f"{row.path}:{row.end_s}" for row in rows], return_index=True, return_inverse=True
+    )
+    merged = np.zeros((len(first), len(species)), bool)
+    np.logical_or.at(merged, window, comparison.truth)
+    asked = np.isin(species, [row.species for row in rows])
+    return replace(comparison.of_rows(first), truth=merged).of_species(asked)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from birdnd.audio.decode import STOPPED_EARLY
+from birdnd.audio.decode import STOPPED_EARLY, AudioStream
+from birdnd.audio.files import folder_of, named_recordings
 from birdnd.errors import InputError
 from birdnd.inference.detections import Verdicts
 from birdnd.inference.outputs import OWN_SUFFIXES, own_output
@@ -17,7 +18,7 @@ from birdnd.inference.scores import FileScores
 from birdnd.inference.store import ScoreStore, open_store
 from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision, detectors_needed
-from birdnd.settings import MelSettings, Settings
+from birdnd.settings import Settings
 from birdnd.storage import digest, file_stamp
 from birdnd.terminal import progress_bar, say
 
@@ -82,11 +83,9 @@ class _Task:
         decision: Decision,
     ) -> None:
         self.settings, self.source, self.model, self.decision = settings, source, model, decision
-        self.base = source if source.is_dir() else source.parent
-        self.paths = {
-            path.relative_to(self.base).as_posix(): path.absolute() for path in recordings
-        }
-        self.hop_frames = _hop_frames(settings.predict.overlap_s, model.info.mel)
+        self.base = folder_of(source)
+        self.paths = named_recordings(source, recordings)
+        self.hop_frames = model.info.mel.hop_frames(settings.predict.overlap_s)
         self.results = results_folder(settings, source)
         self.stamps: dict[str, str] = {}
 
@@ -137,8 +136,9 @@ class _Task:
         choices = self.settings.predict
         engine = Engine(self.model, self.decision, self.settings.device, choices.engine)
         name_of = {self.paths[name]: name for name in names}
+        streams = [AudioStream(path, choices.channel) for path in name_of]
         with progress_bar("Predicting", len(names)) as advance:
-            for file in score_files(engine, list(name_of), self.hop_frames, choices.channel):
+            for file in score_files(engine, streams, self.hop_frames):
                 store.put(name_of[file.path], self.stamps[name_of[file.path]], file)
                 advance()
         store.commit()
@@ -153,13 +153,6 @@ def _claim(store: ScoreStore, results: Path, source: Path, mostly_known: bool) -
             "Give this input a folder of its own with results=."
         )
     store.set_input(source)
-
-
-def _hop_frames(overlap_s: float, mel: MelSettings) -> int:
-    hop_frames = mel.window_frames - round(overlap_s / mel.frame_s)
-    if hop_frames < 1:
-        raise InputError(f"predict.overlap_s must be below the window's {mel.window_s:g} seconds.")
-    return hop_frames
 
 
 def _is_lacking(file: FileScores | None, info: ModelInfo, decision: Decision) -> bool:

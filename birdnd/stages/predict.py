@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from birdnd.audio.files import require_audio
+from birdnd.audio.files import folder_of, require_audio
 from birdnd.config import Job
 from birdnd.errors import InputError
 from birdnd.inference.outputs import Summary, write_outputs
 from birdnd.inference.publish import publishing
 from birdnd.nocall.decision import probability
+from birdnd.report.field import FieldReport
+from birdnd.settings import shown_names
 from birdnd.stages.field import results_folder, score_share, scored_input
 from birdnd.stages.model import open_model
 from birdnd.storage import write_json
@@ -44,7 +46,18 @@ def main(jobs: Sequence[Job]) -> bool:
             scored_input(settings, source, recordings, model, decision) as scored,
             publishing(scored.results, scored.store) as staging,
         ):
-            summary = write_outputs(staging, scored.verdicts(), info, settings.predict)
+            report = FieldReport(info.species, info.mel)
+            summary = write_outputs(staging, scored.verdicts(), info, settings.predict, report)
+            report.write(
+                staging / "report.html",
+                shown_names(info.species, info.names),
+                settings.report.clips,
+                settings.predict.channel,
+                title=source.resolve().name,
+                base=folder_of(source).absolute(),
+                model=settings.model.name,
+                gate=decision.rule,
+            )
             origin = {
                 "model": str(settings.model.absolute()),
                 "weights_digest": info.weights_digest,
@@ -62,6 +75,7 @@ def main(jobs: Sequence[Job]) -> bool:
         _show(summary)
         total = summary.detections.total()
         say(f"Wrote {scored.results}: {total} detections in {summary.hours:.2f} hours")
+        say(f"Look, listen and review: {scored.results / 'report.html'}")
         if settings.predict.removed and decision.rule == "none":
             warn("removed.csv is empty because no gate is in force. gate.rule= sets one.")
         summaries.append(summary)

@@ -9,7 +9,8 @@ from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, 
 from birdnd.nocall.methods import network_scopes
 from birdnd.nocall.search import Tuned
 from birdnd.settings import Settings
-from birdnd.stages.evaluate import Metrics, answers_path, evaluate, show_metrics
+from birdnd.stages.evaluate import answers_path, evaluate
+from birdnd.stages.metrics import Metrics, show_metrics
 from birdnd.stages.prepare import Prepared, prepare_each
 from birdnd.stages.submit import submit
 from birdnd.stages.training import (

@@ -59,12 +59,16 @@ def try_backbones(each: Sequence[Settings]) -> None:
         Encoder(starting_trunk(backbone), bands, frames)
 
 
+def record_if_new(settings: Settings, prepared: Prepared) -> None:
+    """Record the corpus before training, unless that could strand a classifier that works."""
+    if find_current_classifier(settings.out) is None:
+        record(settings, prepared)
+
+
 def train_recorded(
     settings: Settings, prepared: Prepared, part: str = CLASSIFIER, parent: Run | None = None
 ) -> Run:
-    """Train, recording the corpus first unless that could strand a classifier that works."""
-    if find_current_classifier(settings.out) is None:
-        record(settings, prepared)
+    record_if_new(settings, prepared)
     return train(settings, prepared.dataset, part, parent)
 
 

@@ -172,6 +172,12 @@ class Scenes:
         distance_db = self.augment.distance_db
         return augment.unit_level(augment.tilt(power, -distance_db, distance_db / 4))
 
-    def _add_noise(self, power: Tensor, rows: Integers, noise: Tensor, range_db: tuple[float, float] | None = None) -> None:
+    def _add_noise(
+        self,
+        power: Tensor,
+        rows: Integers,
+        noise: Tensor,
+        range_db: tuple[float, float] | None = None,
+    ) -> None:
         snr_db = augment.uniform(noise, *(range_db or self.augment.snr_db))
         power.index_add_(0, upload(rows, self.device), noise * augment.from_db(-snr_db))

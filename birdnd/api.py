@@ -1,0 +1,183 @@
+"""Using a model file from Python."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from birdnd.arrays import Floats
+from birdnd.audio.decode import ArrayStream, AudioStream
+from birdnd.audio.files import named_recordings, require_audio
+from birdnd.errors import InputError
+from birdnd.inference.choices import SpeciesFinder, chosen_decision
+from birdnd.inference.detections import Verdicts
+from birdnd.inference.engine import Engine
+from birdnd.inference.scoring import score_files
+from birdnd.models.model_file import read_model
+from birdnd.nocall.decision import probability
+from birdnd.settings import Rule
+
+Audio = str | os.PathLike[str] | NDArray[Any]
+WINDOW = ["file", "start_s", "end_s"]
+
+
+class Model:
+    """A trained model. `audio` is a file, a folder tree, or an array with its `sample_rate`.
+
+    An array is [sample] or [sample, channel]. Channels count from 1, and are otherwise averaged.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], gate: Rule | None = None, device: str = "auto"
+    ) -> None:
+        model = read_model(Path(path).expanduser())
+        self._info = info = model.info
+        rule = gate or (info.best_rule if info.gate.rule == "auto" else info.gate.rule)
+        if rule not in info.decisions:
+            raise InputError(f"{path} has no gate {rule}. Choose from {', '.join(info.decisions)}.")
+        self._engine = Engine(model, info.decisions[rule], device)
+
+    @property
+    def species(self) -> tuple[str, ...]:
+        return self._info.species
+
+    @property
+    def thresholds(self) -> "pd.Series[float]":
+        """The tuned score that each species must pass."""
+        return pd.Series(
+            probability(np.array(self._engine.decision.thresholds)), list(self.species)
+        )
+
+    def scores(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        overlap_s: float = 0,
+        channel: int | None = None,
+    ) -> pd.DataFrame:
+        """A column for each species, indexed by file, start_s and end_s."""
+        heard = self._hear(self._engine, audio, sample_rate, overlap_s, channel)
+        return _by_window([(name, each, each.scores) for name, each in heard], self.species)
+
+    def embeddings(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        overlap_s: float = 0,
+        channel: int | None = None,
+    ) -> pd.DataFrame:
+        """The features under the classifier's last layer, indexed by file, start_s and end_s."""
+        heard = self._hear(self._engine, audio, sample_rate, overlap_s, channel, embed=True)
+        return _by_window([(name, each, each.file.embeddings) for name, each in heard], None)
+
+    def detections(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        threshold: float | Mapping[str, float] | None = None,
+        species: Sequence[str] | None = None,
+        overlap_s: float = 0,
+        channel: int | None = None,
+    ) -> pd.DataFrame:
+        """A row for each call. `threshold` replaces the tuned ones, for all species or for some."""
+        finder = SpeciesFinder(self._info)
+        by_name = (
+            dict.fromkeys(self.species, threshold)
+            if isinstance(threshold, int | float)
+            else dict({} if threshold is None else threshold)
+        )
+        if not all(0 <= value <= 1 for value in by_name.values()):
+            raise InputError("A threshold is a score from 0 to 1.")
+        found = zip(finder.require(list(by_name), "threshold"), by_name.values(), strict=True)
+        own = {index: value for indices, value in found for index in indices}
+        names = [species] if isinstance(species, str) else species
+        wanted = None if names is None else set().union(*finder.require(names, "species"))
+        engine = self._engine.deciding(chosen_decision(self._engine.decision, own, wanted))
+        rows = [
+            (
+                name,
+                each.start_ms / 1000,
+                each.end_ms / 1000,
+                each.species,
+                each.score,
+                each.common_name,
+                each.scientific_name,
+            )
+            for name, verdicts in self._hear(engine, audio, sample_rate, overlap_s, channel)
+            for each in verdicts.detections()
+        ]
+        return pd.DataFrame(
+            rows, columns=[*WINDOW, "species", "score", "common_name", "scientific_name"]
+        )
+
+    def _hear(
+        self,
+        engine: Engine,
+        audio: Audio,
+        sample_rate: int | None,
+        overlap_s: float,
+        channel: int | None,
+        embed: bool = False,
+    ) -> Iterator[tuple[str, Verdicts]]:
+        """One unreadable file is an error. Among others, it is a warning."""
+        if channel is not None and channel < 1:
+            raise InputError("Channels count from 1.")
+        streams = _streams(audio, sample_rate, channel)
+        hop = self._info.mel.hop_frames(overlap_s)
+        files = {
+            file.path: file for file in score_files(engine, list(streams.values()), hop, embed)
+        }
+        for name, stream in streams.items():
+            file, subject = files[stream.path], stream.path if name else "The array"
+            if not file.length and len(streams) == 1:
+                raise InputError(f"{subject} cannot be scored: {file.damage}.")
+            if file.damage:
+                warnings.warn(f"{subject} is {file.status}: {file.damage}", stacklevel=3)
+            if file.length:
+                yield name, Verdicts(file, self._info, engine.decision, hop)
+
+
+def _streams(
+    audio: Audio, sample_rate: int | None, channel: int | None
+) -> Mapping[str, AudioStream]:
+    if isinstance(audio, str | os.PathLike):
+        source = Path(audio).expanduser()
+        paths = named_recordings(source, require_audio(source, "audio"))
+        return {name: AudioStream(path, channel) for name, path in paths.items()}
+    samples = np.asarray(audio)
+    if not sample_rate:
+        raise InputError("An array needs its sample_rate.")
+    if (
+        samples.ndim not in (1, 2)
+        or samples.dtype.kind not in "fiu"
+        or samples.shape[1:] > samples.shape[:1]
+    ):
+        raise InputError(
+            "An array must hold numbers, as [sample] or [sample, channel]. "
+            f"This is {samples.dtype} {list(samples.shape)}."
+        )
+    return {"": ArrayStream(samples, round(sample_rate), channel)}
+
+
+def _by_window(
+    parts: Sequence[tuple[str, Verdicts, Floats | None]], columns: Sequence[str] | None
+) -> pd.DataFrame:
+    if not parts:
+        raise InputError("None of the recordings could be read. The warnings say why.")
+    index = [
+        np.repeat([name for name, *_ in parts], [len(each.starts_ms) for _, each, _ in parts]),
+        np.concatenate([each.starts_ms for _, each, _ in parts]) / 1000,
+        np.concatenate([each.ends_ms for _, each, _ in parts]) / 1000,
+    ]
+    values = np.concatenate([values for *_, values in parts if values is not None])
+    return pd.DataFrame(
+        values, pd.MultiIndex.from_arrays(index, names=WINDOW), list(columns) if columns else None
+    )

@@ -1,0 +1,44 @@
+"""Short stretches of recordings, to look at and listen to."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from birdnd.audio.decode import ArrayStream, AudioStream, UnreadableAudio
+
+# MP3 plays in every browser. It has these rates, among lower ones.
+MP3_RATES, MP3_BITS_PER_S = (32_000, 44_100, 48_000), 48_000
+PEAK = 0.7
+
+
+def read_excerpt(path: Path, start_s: float, end_s: float, channel: int | None) -> ArrayStream:
+    """Raises UnreadableAudio."""
+    stream = AudioStream(path, channel, start_s)
+    blocks = []
+    for block in stream.blocks():
+        blocks.append(block)
+        if stream.length >= (end_s - start_s) * stream.sample_rate:
+            break
+    samples = np.concatenate(blocks)[: round((end_s - start_s) * stream.sample_rate)]
+    if not len(samples):
+        raise UnreadableAudio("it has no sound there")
+    return ArrayStream(samples, stream.sample_rate)
+
+
+def as_mp3(excerpt: ArrayStream) -> bytes:
+    """Made loud enough to hear, since field recordings are often very quiet."""
+    import av
+
+    samples = excerpt.samples[:, 0] - excerpt.samples.mean()
+    samples *= PEAK / (np.abs(samples).max() or 1)
+    frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+    frame.rate = excerpt.sample_rate
+    rate = excerpt.sample_rate if excerpt.sample_rate in MP3_RATES else MP3_RATES[0]
+    encoded = io.BytesIO()
+    with av.open(encoded, "w", format="mp3") as container:
+        stream = container.add_stream("mp3", rate, {"compression_level": "9"}, layout="mono")
+        assert isinstance(stream, av.AudioStream)
+        stream.bit_rate = MP3_BITS_PER_S
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return encoded.getvalue()

@@ -1,0 +1,113 @@
+"""A model's answers beside the truth, and what there is to learn from the difference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.report.media import Place
+from birdnd.report.metrics import share, species_rankings, summarise
+from birdnd.settings import NOCALL
+
+JACKKNIFE_BLOCKS = 20
+# Past this many scores, fewer blocks keep the report quick.
+MANY_SCORES, FEWEST_BLOCKS = 1_000_000, 6
+
+
+class Confusion(NamedTuple):
+    """In `rows` rows, `called` was wrongly called while `truly` was missed or nothing was there."""
+
+    truly: str
+    called: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The first four are [row, species]. `ungated` are the calls before the gate took any.
+
+    `outlier` is [row, group]. `left_out` counts rows that could not be judged.
+    """
+
+    truth: Flags
+    calls: Flags
+    ungated: Flags
+    scores: Floats
+    outlier: Floats
+    places: Sequence[Place]
+    species: Sequence[str]
+    left_out: int
+
+    def of_rows(self, rows: Integers) -> "Comparison":
+        return replace(
+            self,
+            truth=self.truth[rows],
+            calls=self.calls[rows],
+            ungated=self.ungated[rows],
+            scores=self.scores[rows],
+            outlier=self.outlier[rows],
+            places=[self.places[row] for row in rows.tolist()],
+        )
+
+    def of_species(self, kept: Flags) -> "Comparison":
+        return replace(
+            self,
+            truth=self.truth[:, kept],
+            calls=self.calls[:, kept],
+            ungated=self.ungated[:, kept],
+            scores=self.scores[:, kept],
+            species=[self.species[each] for each in np.flatnonzero(kept).tolist()],
+        )
+
+    def summary(self) -> dict[str, float | None]:
+        return summarise(self.truth, self.calls, self.scores)
+
+    def margins(self) -> dict[str, float | None]:
+        """Half of each metric's 95% interval, by leaving out blocks of recordings in turn.
+
+        With few recordings, the blocks are stretches of them.
+        """
+        from scipy.special import stdtrit
+
+        units = np.unique([place.file for place in self.places], return_inverse=True)[1]
+        if units.max() + 1 < FEWEST_BLOCKS:
+            units = np.arange(len(units))
+        count = min(
+            FEWEST_BLOCKS if self.scores.size > MANY_SCORES else JACKKNIFE_BLOCKS, units.max() + 1
+        )
+        blocks = units * count // (units.max() + 1)
+        kept = [blocks != block for block in range(count)] if count > 1 else []
+        parts = [summarise(self.truth[rows], self.calls[rows], self.scores[rows]) for rows in kept]
+        margins: dict[str, float | None] = {}
+        for name in parts[0] if parts else ():
+            values = np.array([part[name] for part in parts], float)
+            margins[name] = float(stdtrit(count - 1, 0.975) * values.std() * np.sqrt(count - 1))
+        return margins
+
+    def by_species(self) -> dict[str, Sequence[object]]:
+        auc, average_precision = species_rankings(self.truth, self.scores)
+        return {
+            "species": self.species,
+            "rows": self.truth.sum(axis=0).tolist(),
+            "calls": self.calls.sum(axis=0).tolist(),
+            "precision": [share(*pair) for pair in zip(self.truth.T, self.calls.T, strict=True)],
+            "recall": [share(*pair) for pair in zip(self.calls.T, self.truth.T, strict=True)],
+            "auc": auc.tolist(),
+            "average_precision": average_precision.tolist(),
+        }
+
+    def confusions(self, most: int) -> list[Confusion]:
+        wrong = self.calls & ~self.truth
+        rows = wrong.any(axis=1)
+        truth = self.truth[rows]
+        missed = np.column_stack([truth & ~self.calls[rows], ~truth.any(axis=1)])
+        counts = missed.T.astype(np.float32) @ wrong[rows].astype(np.float32)
+        pairs = np.argwhere(counts)
+        pairs = pairs[np.argsort(-counts[counts > 0], kind="stable")[:most]]
+        names = [*self.species, NOCALL]
+        return [
+            Confusion(names[truly], names[called], int(counts[truly, called]))
+            for truly, called in pairs
+        ]

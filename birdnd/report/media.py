@@ -1,0 +1,74 @@
+"""Windows of audio as spectrograms that play, held in the page itself."""
+
+import base64
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from birdnd.audio.decode import UnreadableAudio
+from birdnd.audio.excerpts import as_mp3, read_excerpt
+from birdnd.audio.mel import mel_blocks
+from birdnd.audio.workers import core_count
+from birdnd.settings import MelSettings
+
+# From silence to the loudest call.
+SHADES = np.array([(13, 20, 33), (23, 68, 92), (38, 140, 131), (188, 214, 112), (255, 252, 224)])
+PALETTE = np.column_stack(
+    [np.interp(np.arange(256), np.linspace(0, 255, len(SHADES)), part) for part in SHADES.T]
+).astype(np.uint8)
+# In nats: 13 dB at least, so that plain noise is not blown up to look like something.
+LEAST_CONTRAST = 3.0
+
+
+class Place(NamedTuple):
+    """A stretch of the recording at `path`, which the user knows as `file`."""
+
+    path: Path
+    file: str
+    start_s: float
+    end_s: float
+
+
+class Media(NamedTuple):
+    """Data URIs."""
+
+    picture: str
+    sound: str
+
+
+def media_of(places: Sequence[Place], mel: MelSettings, channel: int | None) -> dict[Place, Media]:
+    """A place whose recording can no longer be read has none."""
+
+    def make(place: Place) -> Media | None:
+        try:
+            excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel)
+        except UnreadableAudio:
+            return None
+        frames = np.concatenate(list(mel_blocks(excerpt, mel))).astype(np.float32)
+        return Media(_uri("image/jpeg", _picture(frames)), _uri("audio/mpeg", as_mp3(excerpt)))
+
+    distinct = list(dict.fromkeys(places))
+    with ThreadPoolExecutor(core_count()) as pool:
+        made = zip(distinct, pool.map(make, distinct), strict=True)
+        return {place: media for place, media in made if media}
+
+
+def _picture(frames: np.typing.NDArray[np.float32]) -> bytes:
+    # With most of each band's own level removed, wind and hiss do not hide the calls.
+    frames -= 0.8 * np.maximum(frames.mean(axis=0), frames.max() - 16)
+    low = np.median(frames[::4])
+    shade = ((frames - low) / max(frames.max() - low, LEAST_CONTRAST)).clip(0, 1)
+    encoded = io.BytesIO()
+    Image.fromarray(PALETTE[(255 * shade.T[::-1]).astype(np.uint8)]).save(
+        encoded, "JPEG", quality=60
+    )
+    return encoded.getvalue()
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,145 @@
+"""`audit`: rank the training recordings by how likely their label is wrong."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from birdnd.config import Job
+from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
+from birdnd.corpus.duplicates import first_copies
+from birdnd.errors import InputError
+from birdnd.formats.kaggle import spell
+from birdnd.formats.tables import write_table
+from birdnd.nocall.decision import probability
+from birdnd.report.media import Place, media_of
+from birdnd.report.page import Card, write_page
+from birdnd.settings import NOCALL, Settings, shown_names
+from birdnd.stages.prepare import prepare
+from birdnd.stages.training import check_trainable, plan_training, record_if_new, try_backbones
+from birdnd.terminal import say, show_table
+from birdnd.training.survey import Survey
+
+# An unlisted species is named as missing above this score.
+MISSING_SCORE = 0.9
+ROWS_SHOWN, CLIPS = 10, 24
+COLUMNS = [
+    "file",
+    "start_s",
+    "label",
+    "label_score",
+    "suggested",
+    "suggested_score",
+    "doubt",
+    "missing",
+    "duplicate_of",
+]
+
+
+def main(jobs: Sequence[Job]) -> bool:
+    if len(jobs) > 1:
+        raise InputError("audit writes one table, so it takes no sweep. Drop -m.")
+    settings = jobs[0].settings()
+    check_trainable(settings)
+    prepared = prepare(settings, before_decoding=lambda: try_backbones([settings]))
+    record_if_new(settings, prepared)
+    dataset = replace(prepared.dataset, validation_fold=None)
+    trainer, config = plan_training(settings, dataset)
+    folds = trainer.folds(config, dataset, settings.refit)
+    table = audit_table(dataset, Survey.joined([Survey.read(run.folder.survey) for run in folds]))
+    texts = ["file", "label", "suggested", "duplicate_of"]
+    write_table(settings.out / "audit.csv", table[COLUMNS], text=texts, float_format="%.6g")
+    _write_page(settings, dataset, table)
+    shown = ["file", "label", "label_score", "suggested", "suggested_score"]
+    header = [name.replace("_", " ") for name in shown]
+    show_table("Most doubtful", header, table[shown][:ROWS_SHOWN].itertuples(index=False))
+    say(f"Wrote {settings.out / 'audit.csv'} and audit.html")
+    return prepared.every_file_whole
+
+
+def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
+    """Worst first. `doubt` is the log-odds of the best unlisted species less those of the label.
+
+    Clips that no fold could hold out have no scores, and come last.
+    """
+    clips = np.flatnonzero(dataset.primary >= NOCALL_CLIP)
+    windows, copies = survey.by_clip(), first_copies(dataset, clips)
+    rows = []
+    for clip in clips.tolist():
+        listed = dataset.taught[clip][dataset.taught[clip] >= 0]
+        row = {
+            "clip": clip,
+            "file": dataset.clips[clip].name,
+            "start_s": dataset.start_s(clip),
+            "label": dataset.species[listed[0]] if len(listed) else NOCALL,
+            "suggested": "",
+            "missing": "",
+            "duplicate_of": dataset.clips[copies[clip]].name if clip in copies else "",
+        }
+        if clip in windows:
+            logits = survey.logits[windows[clip]].astype(np.float64)
+            best = logits.max(axis=0)
+            # To be nocall is to stay under even odds for every species.
+            own = best[listed[0]] if len(listed) else -np.nanmax(best)
+            others = np.nan_to_num(best, nan=-np.inf)
+            others[listed] = -np.inf
+            other = int(others.argmax())
+            row |= {"label_score": probability(np.array(own)).item(), "doubt": -own}
+            if np.isfinite(others[other]):
+                start = survey.start[windows[clip]][logits[:, other].argmax()]
+                missing = np.flatnonzero(probability(others) > MISSING_SCORE)
+                row |= {
+                    "start_s": dataset.start_s(clip, start),
+                    "suggested": dataset.species[other],
+                    "suggested_score": probability(others)[other],
+                    "doubt": others[other] - own if len(listed) else others[other],
+                    "missing": " ".join(spell(dataset.species[each]) for each in missing)
+                    if own > 0
+                    else "",
+                }
+        rows.append(row)
+    table = pd.DataFrame(rows).reindex(columns=["clip", *COLUMNS])
+    return table.sort_values("doubt", ascending=False, kind="stable")
+
+
+def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
+    names = shown_names(dataset.species, dataset.names)
+    count = CLIPS if settings.report.clips is None else settings.report.clips
+
+    def cards(rows: pd.DataFrame) -> list[Card]:
+        return [
+            Card(
+                Place(
+                    dataset.clips[row["clip"]].path,
+                    row["file"],
+                    row["start_s"],
+                    row["start_s"] + dataset.mel.window_s,
+                ),
+                row["suggested"],
+                row["suggested_score"],
+                f"labelled {names.get(row['label'], row['label'])} ({row['label_score']:.2f})",
+            )
+            for row in rows[:count].to_dict("records")
+        ]
+
+    doubted = table[(table.doubt > 0) & (table.suggested != "") & (table.missing == "")]
+    lacking = table[table.missing != ""].sort_values("suggested_score", ascending=False)
+    wrong, missing = cards(doubted), cards(lacking)
+    copies = table[table.duplicate_of != ""]
+    write_page(
+        settings.out / "audit.html",
+        "audit",
+        title=settings.data.root.resolve().name,
+        clips=len(table),
+        unscored=int(table.doubt.isna().sum()),
+        doubted=len(doubted),
+        lacking=len(lacking),
+        wrong=wrong,
+        missing=missing,
+        duplicates=copies[["file", "label", "duplicate_of"]].to_numpy().tolist(),
+        names=names,
+        media=media_of(
+            [card.place for card in wrong + missing], dataset.mel, settings.data.channel
+        ),
+    )

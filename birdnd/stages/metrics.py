@@ -1,0 +1,134 @@
+"""Writing and showing what an evaluation found."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from birdnd.arrays import Floats
+from birdnd.config import Job
+from birdnd.errors import InputError
+from birdnd.experiment.runs import run_folder
+from birdnd.formats.detections import SCORES_NAME
+from birdnd.formats.tables import from_inert, read_table, write_table
+from birdnd.models.model_file import ModelInfo
+from birdnd.nocall.decision import OPEN, Decision
+from birdnd.nocall.methods import is_normal
+from birdnd.report.comparison import Comparison
+from birdnd.report.evaluation import DetectorView, write_evaluation
+from birdnd.settings import GROUP_NAMES, Settings, shown_names
+from birdnd.storage import write_json
+from birdnd.terminal import say, show_table
+
+MOST_CURVES, MOST_DOUBTS = 8, 10
+Metrics = Mapping[str, float | None]
+
+TITLES = {
+    "row_f1": "row F1",
+    "macro_auc": "macro AUC",
+    "cmap": "cmAP",
+    "nocall_precision": "nocall precision",
+    "nocall_recall": "nocall recall",
+}
+
+
+def write_metrics(
+    folder: Path,
+    comparison: Comparison,
+    info: ModelInfo,
+    decision: Decision,
+    settings: Settings,
+    labels: Path,
+) -> Metrics:
+    metrics = {
+        "rows": len(comparison.truth),
+        "rows_left_out": comparison.left_out,
+        **comparison.summary(),
+    }
+    by_species = comparison.by_species()
+    write_table(folder / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
+    origin = {
+        "model": str(settings.model.absolute()),
+        "gate": decision.rule,
+        "labels": str(labels.absolute()),
+    }
+    write_json(folder / "metrics.json", {**metrics, **origin})
+    # A results folder's report.html is that of `predict`.
+    page = folder / ("evaluation.html" if (folder / SCORES_NAME).exists() else "report.html")
+    write_evaluation(
+        page,
+        comparison,
+        _detector_views(comparison, info, decision),
+        _losses(settings.out, info),
+        info.mel,
+        settings.report.clips,
+        settings.predict.channel,
+        title=labels.resolve().name,
+        model=settings.model.name,
+        gate=decision.rule,
+        metrics=metrics,
+        titles=TITLES,
+        species=by_species,
+        names=shown_names(info.species, info.names),
+        doubts=_doubts(folder / "audit.csv"),
+    )
+    say(f"Wrote {page}, metrics.json and metrics_by_species.csv")
+    return metrics
+
+
+def _detector_views(
+    comparison: Comparison, info: ModelInfo, decision: Decision
+) -> list[DetectorView]:
+    truth = pd.DataFrame(comparison.truth, columns=list(comparison.species))
+    known = truth.reindex(columns=list(info.species), fill_value=False).to_numpy(bool)
+    normal = is_normal(known, info.scopes) @ info.watched
+    return [
+        DetectorView(
+            GROUP_NAMES[group],
+            comparison.outlier[:, group],
+            normal[:, group],
+            cutoff if abs(cutoff) < OPEN else None,
+        )
+        for group, cutoff in enumerate(decision.cutoffs)
+    ]
+
+
+def _losses(out: Path, info: ModelInfo) -> dict[str, Floats]:
+    """Of the model's first few networks, where their runs are in this experiment."""
+    paths = {
+        part: run_folder(out, each.run).metrics
+        for part, each in list(info.parts.items())[:MOST_CURVES]
+    }
+    return {
+        part.capitalize() if not info.parts[part].scopes else f"Detector {part}": pd.read_csv(
+            path
+        ).loss.to_numpy()
+        for part, path in paths.items()
+        if path.is_file()
+    }
+
+
+def _doubts(audit: Path) -> list[list[str]]:
+    # People work in this table, and may have saved it in any shape.
+    with suppress(InputError, FileNotFoundError):
+        table = read_table(audit)
+        columns = [
+            table.column(name, blanks=True).map(from_inert)
+            for name in ("file", "label", "suggested")
+        ]
+        return [list(row) for row in zip(*columns, strict=True)][:MOST_DOUBTS]
+    return []
+
+
+def show_metrics(jobs: Sequence[Job], results: Sequence[Metrics]) -> None:
+    swept = jobs[0].swept
+    rows: list[Sequence[object]] = [
+        (*(job.overrides[key] for key in swept), *(metrics[name] for name in TITLES))
+        for job, metrics in zip(jobs, results, strict=True)
+    ]
+    if swept == ("seed",):
+        rows.append(("mean", *pd.DataFrame(results)[list(TITLES)].astype(float).mean()))
+    baseline = results[0]["always_nocall_f1"]
+    title = f"Against the labels, where always answering nocall scores {baseline:.3f}"
+    show_table(title, (*swept, *TITLES.values()), rows)

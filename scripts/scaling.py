@@ -1,9 +1,11 @@
-"""Measure how `predict input=` grows with the length and the number of recordings (Linux).
+"""Measure how time and memory grow with the recordings to predict, and with the corpus (Linux).
 
-python scripts/scaling.py outputs/default/model.safetensors
+python scripts/scaling.py predict outputs/default/model.safetensors
+python scripts/scaling.py corpus
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -19,10 +21,12 @@ import soundfile
 CASES = (
     ("3 minutes at 96 kHz", 1, 180, 96_000),
     ("3 hours at 96 kHz", 1, 10_800, 96_000),
-    ("1 hour at 48 kHz, in 6 files", 6, 600, 48_000),
     ("2,000 files of 2 s", 2_000, 2, 16_000),
     ("20,000 files of 2 s", 20_000, 2, 16_000),
 )
+# As in the Cornell competition, but each recording is 2 s long.
+SPECIES, RECORDINGS, TEST_MINUTES = 264, 21_000, 600
+STEPS = 100
 
 
 def write_noise(folder: Path, files: int, seconds: int, rate: int) -> None:
@@ -46,20 +50,60 @@ def measure(arguments: list[str]) -> tuple[float, float]:
     return time.monotonic() - began, usage.ru_maxrss / 1024
 
 
+def scale_prediction(model: Path, work: Path) -> None:
+    print("| Input | Seconds | Peak MiB | Seconds from stored scores |\n|---|---|---|---|")
+    for title, *shape in CASES:
+        write_noise(work / "cards", *shape)
+        line = ["predict", f"model={model}", f"input={work}/cards", f"results={work}/results"]
+        seconds, peak = measure(line)
+        again, _ = measure([*line, "predict.threshold=0.9"])
+        print(f"| {title} | {seconds:.1f} | {peak:.0f} | {again:.1f} |", flush=True)
+        shutil.rmtree(work)
+
+
+def write_corpus(root: Path, share: float) -> None:
+    recordings = round(share * RECORDINGS)
+    write_noise(root / "train_audio", recordings, 2, 16_000)
+    write_noise(root / "test_soundscapes", round(share * TEST_MINUTES), 60, 32_000)
+    rows = [f"card{each // 1000}/{each}.wav,bird{each % SPECIES}" for each in range(recordings)]
+    (root / "train.csv").write_text("\n".join(["filename,primary_label", *rows]))
+
+
+def scale_corpus(work: Path) -> None:
+    commands = {
+        "prepare": "prepare",
+        "start-up with a warm cache": "prepare",
+        f"train {STEPS} steps and validate a fifth": f"train classifier train.steps={STEPS}",
+        "tune": "tune",
+        "submission": "predict --submission submission.format=scores",
+    }
+    keys = [f"data.root={work}/data", f"out={work}/out", f"cache={work}/cache"]
+    keys += ["split.folds=5", "split.fold=0", "backbone.pretrained=false"]
+    cells: dict[str, list[str]] = {title: [] for title in [*commands, "a training step"]}
+    for share in (0.1, 1):
+        write_corpus(work / "data", share)
+        for title, command in commands.items():
+            cells[title].append("{:.1f} s, {:.0f} MiB".format(*measure(command.split() + keys)))
+        (timing,) = work.glob("out/runs/*/timing.json")
+        step_s = json.loads(timing.read_bytes())["training_s"] / STEPS
+        cells["a training step"].append(f"{1000 * step_s:.0f} ms")
+        shutil.rmtree(work)
+    print(f"| | {RECORDINGS // 10:,} recordings | {RECORDINGS:,} |\n|---|---|---|")
+    for title, row in cells.items():
+        print(f"| {title} | {' | '.join(row)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    model = parser.parse_args().model
-    print("| Input | Seconds | Peak MiB | Seconds from stored scores |\n|---|---|---|---|")
+    kinds = parser.add_subparsers(dest="kind", required=True)
+    kinds.add_parser("predict").add_argument("model", type=Path)
+    kinds.add_parser("corpus")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        work = Path(name) / "work"
-        for title, *shape in CASES:
-            write_noise(work / "cards", *shape)
-            line = ["predict", f"model={model}", f"input={work}/cards", f"results={work}/results"]
-            seconds, peak = measure(line)
-            again, _ = measure([*line, "predict.threshold=0.9"])
-            print(f"| {title} | {seconds:.1f} | {peak:.0f} | {again:.1f} |", flush=True)
-            shutil.rmtree(work)
+        if options.kind == "predict":
+            scale_prediction(options.model, Path(name) / "work")
+        else:
+            scale_corpus(Path(name) / "work")
 
 
 if __name__ == "__main__":

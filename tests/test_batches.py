@@ -126,3 +126,18 @@ def test_shifts_masks_and_distance():
     assert 4 < masked.max() <= 8
     gain = augment.tilt(power, -10, -10) / power
     assert gain[0, 0, [0, -1]].tolist() == pytest.approx([1, 0.1])
+
+
+def test_a_cache_far_larger_than_memory_trains(dataset):
+    # A sparse file of 256 GB, with the clips spread all through it.
+    frames = np.memmap("frames", np.float16, "w+", shape=(4 * 10**9, dataset.mel.bands))
+    firsts = np.linspace(0, len(frames) - 1000, len(dataset.clips)).astype(np.intp)
+    for old, new, count in zip(dataset.first_frame, firsts, dataset.frame_count, strict=True):
+        frames[new : new + count] = dataset.frames[old : old + count]
+    small, large = (
+        classifier_batches(scenes_of(each, "augment=none", "train.nocall_share=0"))(
+            np.random.default_rng(0)
+        )
+        for each in (dataset, replace(dataset, frames=frames, first_frame=firsts))
+    )
+    assert torch.equal(small.inputs, large.inputs)

@@ -1,27 +1,86 @@
 import re
+import runpy
+import shutil
 from pathlib import Path
 
+import pytest
+
 from birdnd.config import parse_jobs
-from tests.support import settings_of
+from birdnd.settings import flattened
+from tests.support import QUICK, read_csv, settings_of, songs, write_audio
 
 REPOSITORY = Path(__file__).parents[1]
-PAGES = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+COMMAND = re.compile(r"^    birdnd ([^#\n]*)", re.MULTILINE)
+# The folders that the manual's examples name, all of which the test corpus stands in for.
+CORPORA = ("my_birds", "provence", "COMPETITION")
 
 
 def test_every_key_is_documented():
-    keys = []
-    for name, value in settings_of().model_dump().items():
-        keys += (
-            [f"{name}.{part}" for part in value if part != "name"]
-            if isinstance(value, dict)
-            else [name]
-        )
+    keys = [key for key, _ in flattened(settings_of().model_dump()) if not key.endswith(".name")]
     assert [key for key in keys if not re.search(rf"`{re.escape(key)}[`=]", TEXT)] == []
 
 
-def test_the_overrides_in_documented_commands_are_valid():
-    lines = re.findall(r"^    birdnd (.*)", TEXT, re.MULTILINE)
-    assert lines
-    for words in map(str.split, lines):
-        assert parse_jobs([word for word in words if "=" in word], sweep="-m" in words)
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(
+            r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
+            target = page.parent / file if file else page
+            assert target.is_file(), (page.name, file)
+            if anchor:
+                headings = re.findall(
+                    r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE
+                )
+                assert anchor in [each.replace(" ", "-") for each in headings], (page.name, anchor)
+
+
+@pytest.fixture
+def examples(data, experiment):
+    """All that the examples take for granted."""
+    for name in CORPORA:
+        Path(name).symlink_to(data)
+    Path("noise").symlink_to(data / "noise")
+    shutil.copy(experiment / "model.safetensors", "birds.safetensors")
+    for folder in ("cards", "annotated"):
+        write_audio(f"{folder}/a.wav", songs("riser", None, "riser"))
+    for folder in ("annotated", "tables"):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "a.txt").write_text("0\t5\triser\n")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if COMMAND.search(page.read_text(encoding="utf-8"))],
+    ids=lambda page: page.name,
+)
+def test_the_commands_of_each_page_run(birdnd, examples, page):
+    """On a tiny network. What a launcher would hand out runs here, in this process."""
+    for line in COMMAND.findall(page.read_text(encoding="utf-8")):
+        words = [word for word in line.split() if not word.startswith("hydra")]
+        if words[0] == "review":
+            found = read_csv("outputs/default/results/cards/detections.csv")
+            found.assign(verdict="right", input=Path("cards").absolute()).to_csv("verdicts.csv")
+        shorter = [word.replace("0,1,2", "0,1").replace("A,B,C", "A") for word in words]
+        birdnd(*shorter, *QUICK)
+
+
+def test_the_python_example_runs(examples):
+    (code,) = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
+    names = {"samples": songs("riser")}
+    exec(code, names)
+    assert len(names["scores"]) == 5 and len(names["embeddings"]) == 1
+
+
+@pytest.mark.parametrize("name", ["gates", "losses"])
+def test_a_study_pins_all_that_shapes_its_runs(name):
+    commands = runpy.run_path(str(REPOSITORY / "scripts/study.py"))["commands"](
+        name, Path(), [], []
+    )
+    free = {"backbone.file", "train.precision", "train.compile", "train.checkpoint_s"}
+    groups = ("split.", "mel.", "backbone.", "train.", "augment.", "tune.")
+    shaping = {key for key, _ in flattened(settings_of().model_dump()) if key.startswith(groups)}
+    for words in commands:
+        for job in parse_jobs([word for word in words if "=" in word], sweep="-m" in words):
+            assert shaping - job.overrides.keys() == free

@@ -16,6 +16,7 @@ DEFAULTS = {
     "cache": "${out}/cache",
     "backbone.pretrained": "false",
     "mel.bands": "64",
+    "split.fold": "0",
     "train.steps": "300",
     "detector.train.steps": "60",
 }

@@ -46,7 +46,7 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     """
     train = plan.recipe.train
     device = next(network.parameters()).device
-    _tune_for(network, device)
+    tune_for(network, device)
     criterion.to(device)
     warm_up = PlainLossSettings(name="ce", balance=plan.recipe.loss.balance)
     optimiser = torch.optim.AdamW(
@@ -123,7 +123,7 @@ def _schedule(steps: int) -> Floats:
     return np.minimum((step + 1) / (WARM_UP_SHARE * steps), (1 + np.cos(np.pi * step / steps)) / 2)
 
 
-def _tune_for(network: Network, device: torch.device) -> None:
+def tune_for(network: nn.Module, device: torch.device) -> None:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
     elif device.type == "cpu":

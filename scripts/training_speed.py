@@ -1,0 +1,138 @@
+"""The training half of benchmark.py: birdnd's loop, its bare backbone, and a plain loop.
+
+Speeds are in whole windows a second, so two of birdnd's half windows count as one.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from pathlib import Path
+
+import librosa
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
+
+from birdnd.audio.workers import core_count
+from birdnd.config import parse_jobs
+from birdnd.corpus.dataset import Dataset
+from birdnd.devices import choose_device, has_fast_bf16
+from birdnd.models.backbone import bare_trunk
+from birdnd.models.networks import Encoder, classifier
+from birdnd.settings import MelSettings, Settings
+from birdnd.stages.prepare import prepare
+from birdnd.training import loop
+from birdnd.training.batches import Batch, classifier_batches
+from birdnd.training.criteria import Presence
+from birdnd.training.frames import FrameStore
+from birdnd.training.scenes import Scenes
+
+WARM_UP_STEPS = 10
+STEPS = {"cpu": 150, "mps": 150, "cuda": 300}
+PLAIN_STEPS = 20
+GPU_KEYS = ["train.batch_size=512", "train.compile=true"]
+
+
+def now(device: torch.device) -> float:
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def own_step_s(settings: Settings, dataset: Dataset, device: torch.device, work: Path) -> float:
+    mel, steps = settings.mel, STEPS[device.type]
+    encoder = Encoder(
+        bare_trunk(settings.backbone.name), mel.bands, settings.train.crop_frames(mel)
+    )
+    network = classifier(encoder, len(dataset.species)).place(device, has_fast_bf16(device))
+    source, drawn, marks = classifier_batches(Scenes(FrameStore(dataset, device), settings)), 0, []
+
+    def batches(rng: np.random.Generator) -> Batch:
+        nonlocal drawn
+        if drawn in (WARM_UP_STEPS, WARM_UP_STEPS + steps):
+            marks.append(now(device))
+        drawn += 1
+        return source(rng)
+
+    plan = loop.Plan("birdnd", settings, WARM_UP_STEPS + steps + 1, 0, 0, work / "c", work / "m")
+    loop.fit(network, batches, Presence(), plan)
+    return (marks[1] - marks[0]) / steps
+
+
+def backbone_step_s(
+    trunk: nn.Module,
+    forward: Callable[[Tensor], Tensor],
+    images: Iterator[Tensor],
+    steps: int,
+    bf16: bool,
+) -> float:
+    device = next(trunk.parameters()).device
+    optimiser = torch.optim.AdamW(trunk.parameters(), fused=True)
+    for step in range(WARM_UP_STEPS + steps):
+        if step == WARM_UP_STEPS:
+            began = now(device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            loss = forward(next(images).to(device, non_blocking=True)).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    return (now(device) - began) / steps
+
+
+class DecodedWindows(torch.utils.data.Dataset[Tensor]):
+    """As most training code has it: each window decoded and turned to mel as it is needed."""
+
+    def __init__(self, paths: list[Path], mel: MelSettings) -> None:
+        self.paths, self.mel = paths, mel
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Tensor:
+        mel = self.mel
+        sound, _ = librosa.load(self.paths[index], sr=mel.sample_rate, duration=mel.window_s)
+        sound = np.resize(sound, mel.window_frames * mel.hop_size - 1)
+        power = librosa.feature.melspectrogram(
+            y=sound,
+            sr=mel.sample_rate,
+            n_fft=mel.fft_size,
+            hop_length=mel.hop_size,
+            n_mels=mel.bands,
+        )
+        return torch.from_numpy(librosa.power_to_db(power))[None]
+
+
+def training_speeds(
+    corpus: Path, device_name: str, work: Path, keys: list[str]
+) -> dict[str, float]:
+    device = choose_device(device_name)
+    places = [f"data.root={corpus}", f"out={work / 'out'}", f"cache={work / 'cache'}"]
+    settings = parse_jobs(places + GPU_KEYS * (device.type == "cuda") + keys, False)[0].settings()
+    dataset, mel, size = prepare(settings).dataset, settings.mel, settings.train.batch_size
+    frames = settings.train.crop_frames(mel)
+    windows = size * frames / mel.window_frames
+    speeds = {"birdnd": windows / own_step_s(settings, dataset, device, work)}
+
+    trunk = bare_trunk(settings.backbone.name).to(device, memory_format=torch.channels_last)
+    # With the same care as birdnd takes, or it would be the slower of the two.
+    loop.tune_for(trunk, device)
+    forward = trunk.forward_features
+    if settings.train.compile:
+        forward = torch.compile(forward, mode="reduce-overhead")
+    image = torch.randn(size, mel.bands, frames, 1, device=device).permute(0, 3, 1, 2)
+    step_s = backbone_step_s(
+        trunk, forward, repeat(image), STEPS[device.type], has_fast_bf16(device)
+    )
+    speeds["bare backbone"] = windows / step_s
+
+    trunk = bare_trunk(settings.backbone.name).to(device)
+    decoded = DecodedWindows([clip.path for clip in dataset.clips if clip.species], mel)
+    # Enough steps that the batches which the workers made during the warm-up do not flatter it.
+    steps = PLAIN_STEPS + 8 * core_count()
+    sampler = RandomSampler(decoded, True, size * (WARM_UP_STEPS + steps))
+    loader = DataLoader(decoded, size, sampler=sampler, num_workers=core_count())
+    speeds["fp32 with librosa"] = size / backbone_step_s(
+        trunk, trunk.forward_features, iter(loader), steps, False
+    )
+    return speeds

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -33,11 +33,15 @@ class Model:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], gate: Rule | None = None, device: str = "auto"
+        self,
+        path: str | os.PathLike[str],
+        gate: Rule | Literal["auto"] | None = None,
+        device: str = "auto",
     ) -> None:
         model = read_model(Path(path).expanduser())
         self._info = info = model.info
-        rule = gate or (info.best_rule if info.gate.rule == "auto" else info.gate.rule)
+        asked = gate or info.gate.rule
+        rule = info.best_rule if asked == "auto" else asked
         if rule not in info.decisions:
             raise InputError(f"{path} has no gate {rule}. Choose from {', '.join(info.decisions)}.")
         self._engine = Engine(model, info.decisions[rule], device)
@@ -91,7 +95,7 @@ class Model:
         finder = SpeciesFinder(self._info)
         by_name = (
             dict.fromkeys(self.species, threshold)
-            if isinstance(threshold, int | float)
+            if isinstance(threshold, int | float | np.number)
             else dict({} if threshold is None else threshold)
         )
         if not all(0 <= value <= 1 for value in by_name.values()):
@@ -114,9 +118,10 @@ class Model:
             for name, verdicts in self._hear(engine, audio, sample_rate, overlap_s, channel)
             for each in verdicts.detections()
         ]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             rows, columns=[*WINDOW, "species", "score", "common_name", "scientific_name"]
         )
+        return table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
 
     def _hear(
         self,
@@ -153,6 +158,8 @@ def _streams(
         paths = named_recordings(source, require_audio(source, "audio"))
         return {name: AudioStream(path, channel) for name, path in paths.items()}
     samples = np.asarray(audio)
+    if samples.dtype.kind in "UO":
+        raise InputError("Give one file or folder at a time, or an array of samples.")
     if not sample_rate:
         raise InputError("An array needs its sample_rate.")
     if (

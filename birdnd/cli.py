@@ -61,7 +61,7 @@ def _dispatch(arguments: list[str]) -> int:
         name = "submit"
 
     # Imported late, so that help and mistakes are answered without loading torch.
-    from birdnd.config import PART_VARIABLE, parse_jobs, parts_of
+    from birdnd.config import PART_VARIABLE, Job, parse_jobs, parts_of
 
     launcher = [word for word in words if word.lstrip("+").startswith(("hydra.", "hydra/"))]
     jobs = parse_jobs([word for word in words if word not in launcher], bool(flags & SWEEP_FLAGS))
@@ -77,6 +77,13 @@ def _dispatch(arguments: list[str]) -> int:
 
         # The jobs do the heavy work. What follows finds it done, and puts it together.
         launch(arguments, len(parts), launcher, jobs[0].settings().out)
+        # This may be a login node, without the jobs' GPU.
+        jobs = [
+            Job({**job.overrides, "device": "auto"}, job.swept)
+            if job.settings().device.startswith("cuda")
+            else job
+            for job in jobs
+        ]
     if "TORCHELASTIC_RUN_ID" in os.environ and name not in TRAINING:
         raise InputError("torchrun is for train and run. Split a prediction with predict.jobs=.")
     every_file_whole = importlib.import_module(f"birdnd.stages.{name}").main(jobs)

@@ -79,6 +79,15 @@ class Job:
         for role in get_args(Role):
             self.settings(role)
             used |= set(self._keys_for(role))
+        settings = self.settings()
+        if settings.split.fold != "all" and (
+            idle := [
+                key
+                for key in self.overrides
+                if key.startswith("refit.") and key != "refit.fold_steps"
+            ]
+        ):
+            raise InputError(f"{idle[0]} needs split.fold=all. Add that in a new out=, or drop it.")
         if unused := [key for key in self.overrides if _without_role(key) not in used]:
             raise InputError(f"Neither the classifier nor the detectors use {unused[0]}. Drop it.")
 

@@ -93,6 +93,12 @@ def file_stamp(path: Path) -> str:
         return ""
 
 
+def sound_stamp(path: Path) -> str:
+    """As `file_stamp`, but the same for a copy. A spreadsheet takes it for no number."""
+    size, _, sample = (file_stamp(path) or "::").split(":")
+    return f"s{digest([size, sample])}"
+
+
 @contextmanager
 def exclusive(lock_path: Path, activity: str) -> Iterator[None]:
     """Hold a lock that the system releases if the process dies."""

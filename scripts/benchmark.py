@@ -157,7 +157,11 @@ def time_prediction(options: argparse.Namespace, work: Path) -> None:
             f"{case.hours * 3600 / seconds:,.0f}",
             f"{decoding_s(cards):.2f}",
         ]
-        cells += [", ".join(f"{name} {value:.1f}" for name, value in others.items())]
+        cells += [
+            ", ".join(
+                f"{name} {value:.1f}{' (scaled)' * (share < 1)}" for name, value in others.items()
+            )
+        ]
         cells += [f"{others[fastest] / seconds:.1f}" if others else ""]
         print(f"| {' | '.join(cells)} |", flush=True)
         if number and others:

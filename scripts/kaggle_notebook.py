@@ -25,20 +25,25 @@ def submit(model: Path, competition: Path, submission: Path) -> None:
     rate, size = about["sample_rate"], about["window_samples"]
     session = onnxruntime.InferenceSession(model)
     table = pd.read_csv(competition / "sample_submission.csv", index_col="row_id")
+    rows_each = table.index.str.rpartition("_").get_level_values(0).value_counts().min()
     scores = {}
     for path in sorted((competition / "test_soundscapes").glob("*")):
         if path.suffix.lower() not in (".ogg", ".wav", ".flac"):
             continue
-        sound, own_rate = soundfile.read(path, dtype="float32", always_2d=True)
+        try:
+            sound, own_rate = soundfile.read(path, dtype="float32", always_2d=True)
+        except soundfile.LibsndfileError as error:
+            print(f"{error} Its rows score 0.")
+            sound, own_rate = np.zeros((0, 1), np.float32), rate
         if own_rate != rate:
             raise SystemExit(
                 f"{path} is at {own_rate} Hz, and the model needs {rate}. Resample it."
             )
-        for start in range(0, max(len(sound) - size, 0) + 1, size):
-            window = np.resize(sound[start : start + size].mean(axis=1), (1, size))
-            scores[f"{path.stem}_{(start + size) // rate}"] = session.run(None, {"audio": window})[
-                0
-            ][0]
+        # The sample shows how many rows a recording gets, whatever its own length.
+        for number in range(max(rows_each, round(len(sound) / size))):
+            window = np.resize(sound[number * size : (number + 1) * size].mean(axis=1), (1, size))
+            row_id = f"{path.stem}_{(number + 1) * size // rate}"
+            scores[row_id] = session.run(None, {"audio": window})[0][0]
     # The test folder stays empty until the notebook is scored.
     if scores:
         found = pd.DataFrame(scores, [each["label"] for each in about["species"]]).T

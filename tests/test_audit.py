@@ -33,6 +33,10 @@ def test_an_audit_reuses_the_folds_of_training_and_shows_in_the_report(birdnd, d
     keys = (*QUICK, "split.fold=all", "split.folds=2")
     birdnd("train", "classifier", *keys)
     birdnd("audit", *keys, "report.clips=0")
-    assert len(runs_in(OUT)) == 3
+    read_csv(OUT / "audit.csv").assign(notes="heard").to_csv(OUT / "audit.csv", index=False)
+    for _ in range(2):
+        birdnd("audit", *keys, "report.clips=0")
+    (kept,) = OUT.glob("kept/*/audit.csv")
+    assert len(runs_in(OUT)) == 3 and "heard" in kept.read_text()
     birdnd("evaluate", "report.clips=0")
     assert read_csv(OUT / "audit.csv").file[0] in (OUT / "report.html").read_text()

@@ -62,6 +62,7 @@ def test_what_the_jobs_left_or_what_has_changed_since_is_scored_at_the_end(birdn
     line = ("predict", "input=cards", f"model={model}", "results=split")
     assert "Scoring 3 of 5" in birdnd(*line, "predict.jobs=2", "predict.job=0").out
     assert not Path("split/detections.csv").exists()
+    birdnd(*line, "predict.overlap_s=1")
     write_audio("cards/0.wav", songs(None))
     assert "Scoring 3 of 5" in birdnd(*line).out
     assert "Scoring 0 of 5" in birdnd(*line, "predict.jobs=2", "predict.job=1").out

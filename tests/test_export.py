@@ -9,7 +9,7 @@ import pytest
 
 from birdnd import Model
 from birdnd.runtime import open_session
-from tests.support import read_csv, songs
+from tests.support import read_csv, songs, write_audio
 
 NOTEBOOK = Path(__file__).parents[1] / "scripts" / "kaggle_notebook.py"
 
@@ -35,6 +35,7 @@ def test_an_export_agrees_with_predict(birdnd, model, rule):
 
 def test_the_notebook_recipe_agrees_with_predict_and_needs_no_birdnd(birdnd, model, corpus):
     shutil.copytree(corpus / "test_audio", "contest/test_soundscapes")
+    write_audio("contest/test_soundscapes/short.wav", songs("riser", None, "piper")[:-100])
     columns = "row_id,warbler,riser,unknown,hooter"
     Path("contest/sample_submission.csv").write_text(f"{columns}\nx_5,0,0,0,0\n")
     birdnd("export", f"model={model}", "export.path=m.onnx")

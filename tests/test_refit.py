@@ -53,8 +53,36 @@ def test_every_recording_is_validated_once_and_learned_from(birdnd, data):
 
 def test_another_refit_reuses_the_folds(birdnd, data):
     birdnd("train", "classifier", *QUICK, *FOLDS)
-    birdnd("train", "classifier", *QUICK, *FOLDS, "refit.distil=0.9", "refit.average=true")
-    assert len(runs_in(OUT, "fold")) == 3 and len(runs_in(OUT, "classifier")) == 2
+    said = birdnd("train", "classifier", "-m", *QUICK, *FOLDS, "refit.distil=0.1,0.9").err
+    assert len(runs_in(OUT, "fold")) == 3 and len(runs_in(OUT, "classifier")) == 3
+    assert "cannot tell them apart" in said
+
+
+def test_the_final_network_starts_from_the_mean_of_the_folds(birdnd, data):
+    write_audio("field/a.wav", songs("riser", None, seed=50))
+    for number in range(3):
+        write_audio(f"quiet/{number}.wav", noise(12, seed=number))
+    keys = [
+        "refit.average=true",
+        "refit.pseudo_labels=0.25",
+        "refit.hard_negatives=0.5",
+        "refit.choose_windows=true",
+    ]
+    birdnd(
+        "train",
+        "classifier",
+        *QUICK,
+        *FOLDS,
+        *keys,
+        "data.unlabelled=field",
+        "data.nocall=quiet",
+        "train.steps=1",
+        "train.lr=1e-5",
+    )
+    run = current_classifier(OUT)
+    final, *folds = (trained_classifier(each, CPU).state_dict() for each in (run, *run.members()))
+    counted = next(name for name in final if name.endswith("num_batches_tracked"))
+    assert final[counted] == folds[0][counted] + 1 and run.config.unlabelled
 
 
 def test_an_ensemble_is_the_mean_of_its_networks(birdnd, data):
@@ -163,8 +191,16 @@ def test_a_window_scores_as_its_best_piece_that_is_not_silence():
     torch.testing.assert_close(network(pieces.reshape(1, 96, 32))[0], each[0])
 
 
-def test_bags_of_pieces_train(birdnd, data):
-    birdnd("run", *QUICK, "train.pieces=3", "detector=arcface")
+def test_bags_of_pieces_train_with_masked_labels(birdnd, data):
+    for number in range(9):
+        write_audio(
+            data / f"train_audio/riser/riser00{number}.wav",
+            songs("riser", None, "piper", seed=number),
+        )
+    table = read_csv(data / "train.csv")
+    table.loc[table.primary_label == "riser", "secondary_labels"] = "piper"
+    table.to_csv(data / "train.csv", index=False)
+    birdnd("run", *QUICK, *FOLDS, "train.pieces=3", "train.mask_secondary=true", "detector=arcface")
     assert json.loads((OUT / "metrics.json").read_text())["rows"]
 
 

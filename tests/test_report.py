@@ -52,7 +52,7 @@ def visit(browser):
 @pytest.fixture
 def cards():
     write_audio(
-        f"cards/{AWKWARD}", songs("riser", None, "riser", "riser", "hooter", "riser", "hooter")
+        f"cards/{AWKWARD}", songs("riser", None, "riser", "riser", "piper", "piper", "piper")
     )
     Path("cards/<i>junk.wav").write_bytes(b"junk")
 
@@ -60,7 +60,7 @@ def cards():
 def test_from_marking_detections_to_new_thresholds_and_training(
     birdnd, predict, cards, data, visit
 ):
-    before, _ = predict("predict.species=riser,hooter", status=3)
+    before, _ = predict("predict.species=riser,piper", status=3)
     page = visit("found/report.html")
     assert page.locator(".card").count() == len(before) == 6
     page.keyboard.press("r")
@@ -77,7 +77,7 @@ def test_from_marking_detections_to_new_thresholds_and_training(
     birdnd("review", "labels=verdicts.csv")
     folder = Path("outputs/default/review")
     after, _ = predict(
-        "predict.species=riser,hooter", f"predict.thresholds={folder / 'thresholds.csv'}", status=3
+        "predict.species=riser,piper", f"predict.thresholds={folder / 'thresholds.csv'}", status=3
     )
     best = before[before.species == "riser"].sort_values("score").tail(2)
     assert sorted(after.start_s) == sorted(best.start_s) and set(after.species) == {"riser"}
@@ -137,7 +137,15 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
     assert np.median(sample["score"]) == pytest.approx(0.5, abs=0.08)
     assert np.flatnonzero(report._by_hour[:, 1]).tolist() == [0, 23]
     report.write(
-        Path("r.html"), {"a": "a", "b": "b"}, None, None, title="", base="", model="", gate=""
+        Path("r.html"),
+        {"a": "a", "b": "b"},
+        None,
+        None,
+        thresholds={"b": 0},
+        title="",
+        base="",
+        model="",
+        gate="",
     )
     assert re.search("28,800.*2024-05-21", Path("r.html").read_text(), re.DOTALL)
 

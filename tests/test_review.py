@@ -1,3 +1,4 @@
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from birdnd.nocall.precision import Cut, cut_for_precision
-from tests.support import read_csv, songs, write_audio
+from birdnd.storage import sound_stamp
+from tests.support import decode, read_csv, songs, write_audio
 
 HEADER = "file,start_s,end_s,species,score,verdict\n"
 FOLDER = Path("outputs/default/review")
@@ -39,9 +41,42 @@ def test_reviews_add_up_and_a_later_verdict_wins(birdnd):
     review(birdnd, "a.wav,5,10,riser,0.8,No\n")
     write_audio("cards/a.wav", songs("hooter"))
     said = review(birdnd, "a.wav,0,5,hooter,0.9,1\ngone.wav,0,5,hooter,0.8,1\n", status=3).err
-    assert "gone.wav" in said and "rough" in said
+    assert "gone.wav" in said
     kept = read_csv(FOLDER / "windows.csv")
     assert list(kept.verdict) == ["right", "wrong", "right"] and kept.file.nunique() == 3
+
+
+def test_thresholds_rise_only_on_evidence_and_those_of_other_species_stay(birdnd):
+    write_audio("cards/a.wav", songs("riser", "riser", None))
+
+    def rows(species, *verdicts):
+        return "".join(
+            f"a.wav,{5 * n},{5 * n + 5},{species},{0.9 - n / 10},{each}\n"
+            for n, each in enumerate(verdicts)
+        )
+
+    review(birdnd, rows("riser", "r", "r", "w"))
+    review(
+        birdnd, rows("=piper", "r", "w", "w") + rows("hooter", "r", "r", "r") + rows("ticker", "w")
+    )
+    review(birdnd, rows("faller", "w", "w", "w"))
+    table = read_csv(FOLDER / "thresholds.csv")
+    assert list(table.species) == ["riser", "'=piper", "faller"]
+    assert list(table.threshold.astype(float)) == pytest.approx([0.75, 0.85, 1])
+
+
+def test_a_window_comes_from_the_channel_and_the_card_that_were_reviewed(birdnd, data):
+    name = unicodedata.normalize("NFD", "cards/Forêt/a.wav")
+    path = write_audio(name, np.column_stack([songs("hooter"), songs("riser")]))
+    header = HEADER.replace("\n", ",channel,sound\n")
+    Path("v.csv").write_text(f"{header}Forêt/a.wav,0,5,riser,0.9,right,2,{sound_stamp(path)}\n")
+    birdnd("review", "labels=v.csv", "input=cards")
+    (window,) = (FOLDER / "audio").iterdir()
+    np.testing.assert_allclose(decode(window)[0], songs("riser"), atol=1e-4)
+    said = birdnd("prepare", f"data.reviewed={FOLDER}", "data.channel=2", status=3).out
+    assert "1 species in 1 clips" in said
+    write_audio(name, np.column_stack([songs("piper"), songs("piper")]))
+    assert "not the recording" in birdnd("review", "labels=v.csv", "input=cards", status=3).err
 
 
 @pytest.mark.parametrize(

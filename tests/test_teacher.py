@@ -31,7 +31,7 @@ def write_onnx_teacher(path, samples=16_000):
 
 def test_embeddings_find_their_recordings_by_the_end_of_the_path(corpus):
     dataset = dataset_of(corpus)
-    files = [r"C:\birds\riser\riser001.wav", "faller002.wav", "other.wav", "faller002.wav"]
+    files = [r"C:\birds\riser\riser001.wav", "faller002.wav", "other/riser003.wav", "faller002.wav"]
     np.savez("e.npz", X=np.eye(4), files=files, start=[1.25, 0, 0, 999])
     found = embeddings_of(dataset, "teacher.file=e.npz")
     assert [dataset.clips[clip].path.name for clip in found.clip] == [

@@ -9,7 +9,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -58,6 +58,7 @@ class MelCache:
     def __init__(self, root: Path, mel: MelSettings, channel: int | None = None) -> None:
         self.mel = mel
         self.channel = channel
+        self._whole: Collection[Path] = ()
         identity = [CACHE_VERSION, channel, mel.model_dump(exclude={"window_frames"})]
         self.folder = root / digest(identity)
         self._frames_path = self.folder / "frames.f16"
@@ -69,8 +70,14 @@ class MelCache:
         mapped = np.memmap(self._frames_path, np.float16, "r", shape=(count, self.mel.bands))
         return np.asarray(mapped)
 
-    def fill(self, paths: Sequence[Path]) -> tuple[dict[Path, Entry], dict[Path, str]]:
-        """Decode what is new or changed. Return the entries, and why other files have none."""
+    def fill(
+        self, paths: Sequence[Path], whole: Collection[Path] = ()
+    ) -> tuple[dict[Path, Entry], dict[Path, str]]:
+        """Decode what is new or changed. Return the entries, and why other files have none.
+
+        No channel is picked from those in `whole`.
+        """
+        self._whole = whole
         self.folder.mkdir(parents=True, exist_ok=True)
         self._frames_path.touch()
         try:
@@ -110,7 +117,7 @@ class MelCache:
         return entries, failures
 
     def _decode(self, path: Path) -> list[tuple[Path, _Decoded | str]]:
-        stream = AudioStream(path, self.channel)
+        stream = AudioStream(path, None if path in self._whole else self.channel)
         # Closed by `_append`. Long recordings spill to disk, so memory does not grow with them.
         spool = SpooledTemporaryFile(SPOOL_BYTES, dir=str(self.folder))  # noqa: SIM115
         try:

@@ -25,6 +25,8 @@ class Clip:
     absent: tuple[str, ...] = ()
     selections: tuple[Selection, ...] | None = None
     window: int | None = None
+    # Its channel has been chosen already.
+    is_excerpt: bool = False
 
 
 @dataclass

@@ -100,7 +100,10 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     """Fill the cache and split. Also returns what is wrong with each file that is not whole."""
     cache = MelCache(settings.cache, settings.mel, settings.data.channel)
     lists = (sources.listing.clips, sources.noise, sources.unlabelled)
-    entries, failures = cache.fill([clip.path for listed in lists for clip in listed])
+    entries, failures = cache.fill(
+        [clip.path for listed in lists for clip in listed],
+        whole={clip.path for clip in sources.listing.clips if clip.is_excerpt},
+    )
     problems = {path: f"left out: {reason}" for path, reason in failures.items()}
     problems |= {path: f"used in part: {e.damage}" for path, e in entries.items() if e.damage}
     frequency = Counter(

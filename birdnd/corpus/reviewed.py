@@ -12,9 +12,9 @@ from birdnd.audio.decode import UnreadableAudio
 from birdnd.audio.excerpts import read_excerpt
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import write_table
+from birdnd.formats.tables import normal_text, write_table
 from birdnd.formats.verdicts import NO_SPECIES, RIGHT, WINDOW, read_verdicts
-from birdnd.storage import exclusive, write_bytes
+from birdnd.storage import exclusive, sound_stamp, write_bytes
 
 TABLE_NAME = "windows.csv"
 
@@ -26,12 +26,16 @@ def keep_windows(folder: Path, verdicts: pd.DataFrame, channel: int | None) -> d
     """
     problems, rows = {}, []
     for _, own in verdicts.groupby(WINDOW):
-        base, file, start_s, end_s = own[WINDOW].iloc[0]
-        source = Path(base, file)
+        first = own.iloc[0]
+        source = _as_stored(Path(first.input, first.file))
         try:
-            excerpt = read_excerpt(source, start_s, end_s, channel)
+            heard = channel or (int(first.channel) if first.channel >= 1 else None)
+            excerpt = read_excerpt(source, first.start_s, first.end_s, heard)
         except UnreadableAudio as error:
             problems[str(source)] = str(error)
+            continue
+        if first.sound and first.sound != sound_stamp(source):
+            problems[str(source)] = "it is not the recording that was reviewed"
             continue
         sound = io.BytesIO()
         soundfile.write(sound, excerpt.samples, excerpt.sample_rate, "FLOAT", format="WAV")
@@ -46,6 +50,15 @@ def keep_windows(folder: Path, verdicts: pd.DataFrame, channel: int | None) -> d
             columns = ["file", "species", "verdict", "score", "input", "start_s", "end_s"]
             write_table(path, table[columns], text=["species", "input"], float_format="%.9g")
     return problems
+
+
+def _as_stored(path: Path) -> Path:
+    """Tables are read in one Unicode form, and a disk may hold the name in another."""
+    if path.exists() or path == path.parent:
+        return path
+    folder = _as_stored(path.parent)
+    names = folder.iterdir() if folder.is_dir() else ()
+    return next((each for each in names if normal_text(each.name) == path.name), path)
 
 
 def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
@@ -68,7 +81,12 @@ def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
         if species or absent or is_nocall:
             # Windows of one recording stay on one side of the split.
             clip = Clip(
-                folder / str(file), f"data.reviewed/{file}", species, own.input.iloc[0], absent
+                folder / str(file),
+                f"data.reviewed/{file}",
+                species,
+                own.input.iloc[0],
+                absent,
+                is_excerpt=True,
             )
             listing.clips.append(clip)
     return listing

@@ -101,7 +101,7 @@ def _read(path: Path) -> tuple[Floats, list[str], Floats]:
 
 
 def _match(files: Sequence[str], recordings: Sequence[Path], source: Path) -> dict[str, list[Path]]:
-    """The recording that shares most of the end of each file's path, if any shares its name."""
+    """Each file's recording, if it has one: their paths end alike, in more than a bare name."""
 
     def endings(path: str) -> list[tuple[str, ...]]:
         parts = PurePosixPath(normal_text(path).replace("\\", "/")).parts
@@ -111,13 +111,15 @@ def _match(files: Sequence[str], recordings: Sequence[Path], source: Path) -> di
     for recording in recordings:
         for ending in endings(str(recording.absolute())):
             by_ending[ending].append(recording)
+    # A name alone counts only where the file gives no folder that could disagree.
     owners = {
-        file: next(filter(None, map(by_ending.get, endings(file))), []) for file in set(files)
+        file: next(filter(None, map(by_ending.get, endings(file)[:-1] or endings(file))), [])
+        for file in set(files)
     }
     if unclear := sorted(file for file, paths in owners.items() if len(paths) > 1):
         raise InputError(
             f"{source} names {some_of(unclear, 3)}, which several recordings could be. "
-            "Add their folders."
+            "Add more of their folders."
         )
     return owners
 

@@ -55,7 +55,7 @@ def check_fits(settings: Settings, listing: str) -> None:
             f"{settings.data.root}. Give the new corpus a folder of its own with out=."
         )
     for name, value in settings.split:
-        if recorded[f"split.{name}"] != value and any((out / "runs").glob("*")):
+        if recorded.get(f"split.{name}", value) != value and any((out / "runs").glob("*")):
             raise InputError(
                 f"The runs in {out} use split.{name}={recorded[f'split.{name}']}. "
                 "Give another split a folder of its own with out=."

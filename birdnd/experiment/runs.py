@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from birdnd.errors import InputError, some_of
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.nocall.methods import Scope
@@ -21,6 +23,10 @@ from birdnd.settings import (
 from birdnd.storage import digest, file_digest, write_json
 
 CURRENT_NAME = "current.json"
+SHARED_FOLDS = (
+    "Runs that differ only in refit.* share their folds, so validation cannot tell them apart. "
+    "scripts/crossval.py can."
+)
 
 
 class RunConfig(Recipe):
@@ -165,8 +171,14 @@ class Run:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Run":
-        config = RunConfig.model_validate_json(folder.config.read_bytes())
-        return cls(folder, config, RunResult.model_validate_json(folder.result.read_bytes()))
+        try:
+            config = RunConfig.model_validate_json(folder.config.read_bytes())
+            return cls(folder, config, RunResult.model_validate_json(folder.result.read_bytes()))
+        except ValidationError as error:
+            raise InputError(
+                f"{folder.path} is not a run of this version of birdnd. Move it away, "
+                "or set another out=."
+            ) from error
 
     @property
     def name(self) -> str:

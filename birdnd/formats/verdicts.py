@@ -19,7 +19,11 @@ WINDOW = ["input", "file", "start_s", "end_s"]
 
 
 def read_verdicts(path: Path) -> pd.DataFrame:
-    """The rows that have a verdict: `WINDOW`, species, score and verdict. `input` may be blank."""
+    """The rows that have a verdict: `WINDOW`, species, score and verdict.
+
+    `input` may be blank, as may what a report adds: the `threshold` that was in force, the
+    `channel` that was heard, and a `sound` stamp of the recording.
+    """
     if not path.is_file():
         raise InputError(
             f"There is no table {path.absolute()}. Save the verdicts from a report, "
@@ -42,6 +46,11 @@ def read_verdicts(path: Path) -> pd.DataFrame:
             "species": table.column("species").map(from_inert),
             "score": table.numbers("score"),
             "verdict": verdicts,
+            "sound": table.optional("sound"),
+        }
+        | {
+            name: table.numbers(name, blanks=True) if table.find(name) else np.nan
+            for name in ("threshold", "channel")
         }
     )
     table.refuse(found.score > 1, str(table.find("score")), "is not a score from 0 to 1")

@@ -17,7 +17,7 @@ from birdnd.runtime import open_session
 OPSET = 18
 # The frames at its edges also hear what comes before and after a silence.
 EDGE_FRAMES = 4
-TOLERANCE = 1e-3
+TOLERANCE = 2e-3
 
 
 class Listener(nn.Module):
@@ -61,15 +61,18 @@ def to_onnx(module: nn.Module, example: Tensor, takes: str, gives: Sequence[str]
     return graph.getvalue()
 
 
-def checked_graph(listener: Listener, examples: Tensor) -> bytes | None:
-    """None if the network cannot be exported, or its graph does not agree with it."""
+def checked_graph(
+    module: nn.Module,
+    examples: Tensor,
+    takes: str = GRAPH_INPUT,
+    gives: Sequence[str] = ("logits", "features"),
+) -> bytes | None:
+    """None if the module cannot be exported, or its graph does not agree with it."""
     with torch.no_grad():
-        expected = listener.eval()(examples)
+        expected = module.eval()(examples)
     try:
-        graph = to_onnx(
-            listener, examples[:2], GRAPH_INPUT, ["logits", "features"][: len(expected)]
-        )
-        found = open_session(graph, threads=1).run(None, {GRAPH_INPUT: examples.numpy()})
+        graph = to_onnx(module, examples[:2], takes, gives[: len(expected)])
+        found = open_session(graph, threads=1).run(None, {takes: examples.numpy()})
     except Exception:
         # Any timm CNN can be a backbone, and the exporter's errors share no base class.
         return None

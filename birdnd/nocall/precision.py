@@ -27,15 +27,11 @@ class Cut(NamedTuple):
 
 
 def cut_for_precision(scores: Floats, right: Flags, wanted: float) -> Cut:
-    """The lowest threshold above which that share is right, or 1 if there is none.
-
-    Scores are probabilities. The threshold never lies below what was reviewed, bar rounding.
-    """
+    """The lowest score above which that share is right: 1 if there is none, 0 if all may stay."""
     order = np.argsort(-scores, kind="stable")
     scores, right = scores[order], right[order]
     hits, counts = right.cumsum(), np.arange(1, len(scores) + 1)
-    # Tables give scores to four places, so the last of them may be that much too high.
-    below = np.append(scores[1:], scores[-1] - 2e-4)
+    below = np.append(scores[1:], -np.inf)
     ends_well = np.isin(scores, scores[right]) & (below < scores)
     fits = np.flatnonzero((hits >= wanted * counts - 1e-9) & ends_well)
     if not len(fits):

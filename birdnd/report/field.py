@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Floats, Integers
+from birdnd.audio.decode import CORRUPT
 from birdnd.formats.detections import Recording
 from birdnd.report.media import Place, media_of
 from birdnd.report.page import Card, write_page
 from birdnd.settings import MelSettings
+from birdnd.storage import sound_stamp
 
 FOUND = np.dtype(
     [
@@ -29,7 +31,7 @@ FOUND = np.dtype(
 KEPT, COMPACT_AT = 500, 200_000
 # Each clip takes as long to make as half a minute of audio to score, and 50 kB.
 LEAST_CLIPS, CLIPS_PER_HOUR, MOST_CLIPS, MOST_CLIPS_EACH = 24, 6, 270, 20
-MOST_DAY_COLUMNS = 90
+MOST_DAY_COLUMNS, FURTHEST_DAYS = 90, 3653
 MOST_PROBLEMS = 200
 HOUR_MS = 3_600_000
 
@@ -81,6 +83,9 @@ class FieldReport:
         if not len(windows):
             return
         np.add.at(self._counts, species, 1)
+        if recording.note == CORRUPT:
+            # Its times are off, so a clip would be another sound than the one scored.
+            return
         found = np.empty(len(windows), FOUND)
         found["species"], found["score"], found["file"] = species, scores, len(self._sources)
         found["start"], found["end"] = (span[windows] for span in spans_ms)
@@ -112,7 +117,7 @@ class FieldReport:
         **about: Any,
     ) -> None:
         samples = self._samples()
-        order = sorted(samples, key=lambda species: -self._counts[species])
+        order = np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)].tolist()
         shares = self._share_out(order) if clips_each is None else dict.fromkeys(order, clips_each)
         days, step, by_day = self._days()
         rows = [
@@ -122,17 +127,21 @@ class FieldReport:
                 detections=int(self._counts[species]),
                 by_day=by_day[:, species] / by_day[:, -1].clip(min=1),
                 by_hour=self._by_hour[:, species] / self._by_hour[:, -1].clip(min=1),
-                cards=self._cards(samples[species], shares.get(species, 0)),
+                cards=self._cards(samples.get(species, np.empty(0, FOUND)), shares.get(species, 0)),
             )
             for species in order
         ]
+        places = [card.place for row in rows for card in row.cards]
         write_page(
             path,
             "field",
             report=self,
             rows=rows,
             detections=int(self._counts.sum()),
-            media=media_of([card.place for row in rows for card in row.cards], self.mel, channel),
+            media=media_of(places, self.mel, channel),
+            stamps={place.path: sound_stamp(place.path) for place in places},
+            channel=channel,
+            days_left_out=len(self._by_day) - len(self._credible_days()),
             days=days,
             days_per_bar=step,
             effort=(by_day[:, -1], self._by_hour[:, -1]),
@@ -160,15 +169,21 @@ class FieldReport:
             for species, score, file, start, end, _ in sample[ranks].tolist()
         ]
 
+    def _credible_days(self) -> list[int]:
+        """A recorder that has lost its clock starts again in 1970, which would flatten the rest."""
+        days = sorted(self._by_day)
+        return [day for day in days if abs(day - days[len(days) // 2]) <= FURTHEST_DAYS]
+
     def _days(self) -> tuple[list[date], int, Floats]:
         """The first and last day, the days in a column, and the counts [column, species + 1]."""
         if not self._by_day:
             return [], 1, self._by_hour[:0]
-        first, last = min(self._by_day), max(self._by_day)
+        credible = self._credible_days()
+        first, last = credible[0], credible[-1]
         step = -(-(last - first + 1) // MOST_DAY_COLUMNS)
         columns = np.zeros(((last - first) // step + 1, len(self.species) + 1))
-        for day, counts in self._by_day.items():
-            columns[(day - first) // step] += counts
+        for day in credible:
+            columns[(day - first) // step] += self._by_day[day]
         return (
             [date.fromordinal(min(day, date.max.toordinal())) for day in (first, last)],
             step,

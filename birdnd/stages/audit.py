@@ -12,12 +12,14 @@ from birdnd.corpus.duplicates import first_copies
 from birdnd.errors import InputError
 from birdnd.formats.kaggle import spell
 from birdnd.formats.tables import write_table
+from birdnd.inference.publish import keep_aside
 from birdnd.nocall.decision import probability
 from birdnd.report.media import Place, media_of
 from birdnd.report.page import Card, write_page
 from birdnd.settings import NOCALL, Settings, shown_names
 from birdnd.stages.prepare import prepare
 from birdnd.stages.training import check_trainable, plan_training, record_if_new, try_backbones
+from birdnd.storage import file_digest, write_bytes
 from birdnd.terminal import say, show_table
 from birdnd.training.survey import Survey
 
@@ -49,7 +51,12 @@ def main(jobs: Sequence[Job]) -> bool:
     folds = trainer.folds(config, dataset, settings.refit)
     table = audit_table(dataset, Survey.joined([Survey.read(run.folder.survey) for run in folds]))
     texts = ["file", "label", "suggested", "duplicate_of"]
-    write_table(settings.out / "audit.csv", table[COLUMNS], text=texts, float_format="%.6g")
+    path, mark = settings.out / "audit.csv", settings.out / ".audit"
+    # People work through this table, and make notes in it.
+    if path.is_file() and not (mark.is_file() and mark.read_text() == file_digest(path)):
+        keep_aside(settings.out, {path.name}, "Your changes to audit.csv")
+    write_table(path, table[COLUMNS], text=texts)
+    write_bytes(mark, file_digest(path).encode())
     _write_page(settings, dataset, table)
     shown = ["file", "label", "label_score", "suggested", "suggested_score"]
     header = [name.replace("_", " ") for name in shown]

@@ -1,5 +1,6 @@
 """`compare`: an experiment's runs and gates side by side."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from birdnd.errors import InputError
 from birdnd.experiment.differences import describe
 from birdnd.experiment.gates import Gate, recipe_gates
 from birdnd.experiment.record import RECORD_NAME
-from birdnd.experiment.runs import finished_runs
+from birdnd.experiment.runs import SHARED_FOLDS, finished_runs
 from birdnd.formats.kaggle import read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
@@ -23,7 +24,7 @@ from birdnd.report.comparison_plot import plot_comparison
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
 from birdnd.stages.tune import assemble, with_whole_threshold
-from birdnd.terminal import say, show_table, warn_of_files
+from birdnd.terminal import say, show_table, warn, warn_of_files
 
 NAMING = ["experiment", "label_noise", "classifier", "detector", "rule", "tuning"]
 TITLES = {
@@ -73,6 +74,12 @@ def main(jobs: Sequence[Job]) -> bool:
     table = _table(entries, out)
     naming = [name for name in NAMING if table[name].nunique() > 1 or name == "classifier"]
     _show(table, naming)
+    refitted = [entry.gate.classifier.config for entry in entries if not entry.gate.detectors]
+    if (
+        max(Counter(config.members for config in refitted if config.members).values(), default=0)
+        > 1
+    ):
+        warn(SHARED_FOLDS)
     write_table(out / "compare.csv", table, text=NAMING)
     labels = [" | ".join(filter(None, row)) for row in table[naming].itertuples(index=False)]
     plot_comparison(out / "compare.png", labels, table)
@@ -159,6 +166,9 @@ def _table(entries: Sequence[_Entry], out: Path) -> pd.DataFrame:
     for entry, classifier in zip(entries, classifiers, strict=True):
         gate = entry.gate
         timings = [run.timing() for run in gate.detectors or [gate.classifier]]
+        voters = (
+            gate.classifier.members() if entry.settings.tune.ensemble and not gate.detectors else []
+        )
         spent = [timing.training_s for timing in timings]
         detector = detectors[gate.detectors[0].name] if gate.detectors else ""
         if gate.detectors and (lacking := gate.unguarded_groups()):
@@ -169,7 +179,9 @@ def _table(entries: Sequence[_Entry], out: Path) -> pd.DataFrame:
             "classifier": classifier,
             "detector": detector,
             "training_s": None if None in spent else sum(filter(None, spent)),
-            "per_hour_s": sum(timing.per_hour_s for timing in timings),
+            "per_hour_s": sum(
+                timing.per_hour_s for timing in [*timings, *(run.timing() for run in voters)]
+            ),
             "corpus": gate.classifier.config.dataset,
             "runs": " ".join(run.name for run in gate.runs.values()),
         }

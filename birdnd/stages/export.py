@@ -7,7 +7,7 @@ import torch
 
 from birdnd.config import Job
 from birdnd.errors import InputError
-from birdnd.models.graph import to_onnx
+from birdnd.models.graph import checked_graph
 from birdnd.models.standalone import Standalone
 from birdnd.nocall.decision import probability
 from birdnd.settings import SpeciesName
@@ -31,15 +31,13 @@ def main(jobs: Sequence[Job]) -> bool:
         model, decision = open_model(settings, job.overrides)
         info, mel = model.info, model.info.mel
         samples = mel.window_frames * mel.hop_size
-        try:
-            graph = to_onnx(
-                Standalone(model, decision), torch.rand(2, samples), "audio", ["scores", "calls"]
-            )
-        except RuntimeError as error:
-            reason = str(error).partition("\n")[0]
+        examples = torch.randn(3, samples, generator=torch.manual_seed(0))
+        graph = checked_graph(Standalone(model, decision), examples, "audio", ["scores", "calls"])
+        if graph is None:
             raise InputError(
-                f"{settings.model} cannot be exported ({reason}). Train with another backbone=."
-            ) from error
+                f"The networks of {settings.model} do not run alike in ONNX. "
+                "Train with another backbone=."
+            )
         thresholds = probability(np.array(decision.thresholds)).tolist()
         species = [
             {

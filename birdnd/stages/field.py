@@ -114,12 +114,17 @@ class _Task:
             store.forget(gone)
 
     def merge(self, folder: Path, store: ScoreStore) -> None:
+        """A job's scores by other weights or windows are left for the command that wants them."""
+        all_taken = True
         with self.open(folder) as share:
             for name, stamp in share.stamps().items():
-                if self.stamps.get(name) == stamp and (file := share.get(name, self.base / name)):
+                file = share.get(name, self.base / name)
+                all_taken &= file is not None
+                if file and file_stamp(file.path) == stamp:
                     store.put(name, stamp, file)
             store.commit()
-        shutil.rmtree(folder)
+        if all_taken:
+            shutil.rmtree(folder)
 
     def lacking(self, store: ScoreStore, names: Iterable[str]) -> list[str]:
         files = ((name, store.get(name, self.paths[name])) for name in names)

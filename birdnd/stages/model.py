@@ -27,7 +27,9 @@ def open_model(settings: Settings, typed: Collection[str]) -> tuple[Model, Decis
     wanted = info.tune.model_copy(update=asked)
     rule = settings.gate.rule if "gate.rule" in typed else info.gate.rule
     method = settings.gate.detector
-    other_method = info.detector and method not in ("auto", info.detector)
+    # Without a detector there may still be others to be had, if `tune` was held to one method.
+    has_others = info.detector or (classifier and info.gate.detector != "auto")
+    other_method = has_others and method not in ("auto", info.detector or info.gate.detector)
     if wanted != info.tune or other_method:
         if classifier is None:
             held = f"detector={info.detector}" if other_method else info.tune

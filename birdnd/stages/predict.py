@@ -42,6 +42,8 @@ def main(jobs: Sequence[Job]) -> bool:
             say("Once all jobs are done, the same command without predict.job= writes the tables.")
             continue
         info = model.info
+        scores = probability(np.array(decision.thresholds)).tolist()
+        thresholds = dict(zip(info.species, scores, strict=True))
         with (
             scored_input(settings, source, recordings, model, decision) as scored,
             publishing(scored.results, scored.store) as staging,
@@ -57,18 +59,13 @@ def main(jobs: Sequence[Job]) -> bool:
                 base=folder_of(source).absolute(),
                 model=settings.model.name,
                 gate=decision.rule,
+                thresholds=thresholds,
             )
             origin = {
                 "model": str(settings.model.absolute()),
                 "weights_digest": info.weights_digest,
                 "gate": decision.rule,
-                "thresholds": dict(
-                    zip(
-                        info.species,
-                        probability(np.array(decision.thresholds)).tolist(),
-                        strict=True,
-                    )
-                ),
+                "thresholds": thresholds,
                 "predict": settings.predict.model_dump(mode="json"),
             }
             write_json(staging / "settings.json", origin)

@@ -158,5 +158,12 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
             "recordings" if settings.split.by == "recording" else f"values of {settings.split.by}"
         )
         warn(f"Too few {unit} to validate {len(unchecked)} species: {some_of(unchecked)}.")
+    nocall = dataset.primary == NOCALL_CLIP
+    if nocall.any() and not (nocall & dataset.validated).any():
+        warn(
+            "Too few nocall recordings to hold one out, so thresholds are tuned without. Add more."
+        )
+    if settings.split.strangers and settings.split.strangers * len(dataset.species) < 1:
+        warn("split.strangers is less than one species, so none is hidden.")
     if empty := sorted(set(GROUP_NAMES[: settings.split.groups]) - set(table.group)):
         warn(f"Too few species to fill group {', '.join(empty)}, which gets no detector.")

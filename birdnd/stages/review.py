@@ -9,13 +9,13 @@ from birdnd.audio.files import folder_of
 from birdnd.config import Job
 from birdnd.corpus.reviewed import keep_windows
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import write_table
+from birdnd.formats.tables import from_inert, read_table, write_table
 from birdnd.formats.verdicts import RIGHT, read_verdicts
 from birdnd.nocall.precision import cut_for_precision
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
-FEW_VERDICTS = 20
+LEAST_VERDICTS, FEW_VERDICTS = 3, 20
 THRESHOLDS = "thresholds.csv"
 
 
@@ -50,16 +50,33 @@ def main(jobs: Sequence[Job]) -> bool:
 
 
 def _write_thresholds(verdicts: pd.DataFrame, settings: Settings) -> None:
-    wanted, rows = settings.review.precision, []
+    """Species that this review says nothing new about keep the rows of earlier ones."""
+    wanted, path = settings.review.precision, settings.review.folder / THRESHOLDS
+    rows, unchanged = [], []
     for species, own in verdicts.groupby("species"):
         cut = cut_for_precision(own.score.to_numpy(), (own.verdict == RIGHT).to_numpy(), wanted)
-        rows.append((species, cut.threshold, len(own), cut.above, cut.right, cut.lower_bound))
+        # Where all may stay, nothing says how much lower it could go, so it stays as it was.
+        threshold = cut.threshold or own.threshold.min()
+        if len(own) < LEAST_VERDICTS or pd.isna(threshold):
+            unchanged.append(str(species))
+        else:
+            rows.append((species, threshold, len(own), cut.above, cut.right, cut.lower_bound))
     header = ["species", "threshold", "reviewed", "above", "right", "precision_at_least"]
     table = pd.DataFrame(rows, columns=header)
-    write_table(settings.review.folder / THRESHOLDS, table, ["species"], float_format="%.12g")
+    merged = table.astype(object)
+    if path.exists():
+        former = read_table(path)
+        kept = former.cells.assign(species=former.column("species").map(from_inert))
+        merged = pd.concat([kept[~kept.species.isin(table.species)], merged])
+    write_table(path, merged, ["species"])
     show_table(
         f"Thresholds for {wanted:.0%} precision", [name.replace("_", " ") for name in header], rows
     )
+    if unchanged:
+        say(
+            f"Unchanged, being precise enough or having under {LEAST_VERDICTS} verdicts: "
+            f"{some_of(unchanged)}"
+        )
     if never := list(table.species[table.above == 0]):
         warn(
             "No threshold reaches that precision, so these get 1 and are never called: "

@@ -23,7 +23,7 @@ from birdnd.stages.training import (
     train_recorded,
     try_backbones,
 )
-from birdnd.stages.tune import check_model_path, show_sweep, tune
+from birdnd.stages.tune import check_ensemble, check_model_path, show_sweep, tune
 from birdnd.storage import exclusive
 from birdnd.terminal import say
 from birdnd.training import team
@@ -67,6 +67,7 @@ def _checked(job: Job) -> _Task:
     check_trainable(classifier)
     check_trainable(detector)
     check_model_path(classifier)
+    check_ensemble(classifier)
     if "detector.backbone" in job.overrides or "detector.backbone.name" in job.overrides:
         check_shared_backbone(detector, classifier.backbone.name)
     root, path = classifier.data.root, answers_path(classifier)

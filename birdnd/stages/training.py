@@ -7,13 +7,19 @@ from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
 from birdnd.corpus.teacher import check_teacher, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
-from birdnd.experiment.runs import Run, RunConfig, find_current_classifier, set_current_classifier
+from birdnd.experiment.runs import (
+    SHARED_FOLDS,
+    Run,
+    RunConfig,
+    find_current_classifier,
+    set_current_classifier,
+)
 from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone, starting_trunk
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.models.networks import Encoder
 from birdnd.settings import Recipe, Settings
 from birdnd.stages.prepare import Prepared, record
-from birdnd.terminal import show_table
+from birdnd.terminal import show_table, warn
 from birdnd.training import team
 from birdnd.training.runner import Trainer
 
@@ -46,6 +52,8 @@ def check_detector(settings: Settings, dataset: Dataset) -> None:
             "detector=supervised learns from recordings that hold no target species. "
             "Name their folder with data.nocall=, and train the classifier with it too."
         )
+    if settings.detector.name == "arcface" and len(dataset.species) < 2:
+        raise InputError("arcface tells species apart, so it needs two. Set another detector=.")
     if settings.detector.name == "arcface" and settings.loss.name == "nnpu":
         raise InputError(
             "nnPU needs a choice of two classes, which arcface lacks. Set another loss=."
@@ -115,4 +123,8 @@ def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None
         (run.name, *(job.overrides[key] for key in swept), run.result.score, run.result.auc)
         for job, run in zip(jobs, runs, strict=True)
     ]
+    if len({run.config.members for run in runs if run.config.refit}) < len(
+        {run.name for run in runs if run.config.refit}
+    ):
+        warn(SHARED_FOLDS)
     show_table("Runs, scored on validation", ("run", *swept, score_name, "AUC"), rows)

@@ -57,6 +57,14 @@ def check_model_path(settings: Settings) -> None:
         )
 
 
+def check_ensemble(settings: Settings) -> None:
+    if settings.tune.ensemble and (settings.split.fold != "all" or settings.split.strangers):
+        raise InputError(
+            "An ensemble needs a network of all species for each fold. Use preset=fast, "
+            "or train in a new out= with split.fold=all and split.strangers=0."
+        )
+
+
 def tune(settings: Settings, classifier: Run) -> Tuned:
     """Search the thresholds, and write the model file."""
     check_model_path(settings)
@@ -73,14 +81,7 @@ def candidates_name(classifier: Run, gates: Sequence[Gate]) -> str:
 
 def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
     """The classifier with the nocall method that does best, and the rule that `gate.rule` means."""
-    if settings.tune.ensemble and not classifier.config.members:
-        raise InputError(
-            "tune.ensemble needs a network for each fold. Train with split.fold=all, in a new out=."
-        )
-    if settings.tune.ensemble and (classifier.validation().kind == Kind.UNHEARD).any():
-        raise InputError(
-            "With split.strangers the folds' networks lack some species. Set tune.ensemble=false."
-        )
+    check_ensemble(settings)
     every = best_gates(settings.out, classifier)
     gates = [gate for gate in every if settings.gate.detector in ("auto", gate.method)]
     gates = [

@@ -107,13 +107,13 @@ class AngularMargin(Criterion):
     def of_features(
         self, features: Tensor, network: Network, batch: Batch, loss: LossSettings
     ) -> Tensor:
-        head = network.head
+        head, targets = network.head, batch.targets.nan_to_num()
         assert isinstance(head, ArcFaceHead)
         cosines = head.to_centres(head.embed(features)).amax(dim=1)
         # The slope of acos is infinite at both ends, and past pi a wider angle would score better.
-        angles = cosines.clamp(-0.9999, 0.9999).acos() + self.settings.margin * batch.targets
+        angles = cosines.clamp(-0.9999, 0.9999).acos() + self.settings.margin * targets
         log_p = (self.settings.scale * angles.clamp(max=torch.pi).cos()).log_softmax(dim=1)
-        shares = batch.targets / batch.targets.sum(dim=1, keepdim=True).clamp(min=1)
+        shares = targets / targets.sum(dim=1, keepdim=True).clamp(min=1)
         return (shares * class_losses(log_p, loss)).mean()
 
 

@@ -74,6 +74,9 @@ class Refit:
             if dataset.primary[clip] == NOCALL_CLIP and settings.hard_negatives:
                 wanted = np.nanmax(scores, axis=1)
                 false_scores[clip] = wanted.max()
+                wanted = (
+                    1 - settings.hard_negatives + settings.hard_negatives * wanted / wanted.mean()
+                )
             elif dataset.taught[clip, 0] >= 0 and settings.choose_windows:
                 wanted = scores[:, dataset.taught[clip, 0]]
             else:

@@ -45,7 +45,7 @@ class Survey(StoredArrays):
             for clip, each in self.by_clip().items()
             if each.stop - each.start > LONG_WINDOWS
         }
-        if len(rows) < LEAST_LONG_RECORDINGS:
+        if (dataset.primary[list(rows)] >= 0).sum() < LEAST_LONG_RECORDINGS:
             return None
         best = np.array([self.logits[each].max(axis=0) for each in rows.values()], np.float64)
         truth = dataset.truth(np.array(list(rows))) & ~np.isnan(best)

@@ -11,6 +11,8 @@ from datetime import timedelta
 import torch
 from torch import distributed, nn
 
+from birdnd.errors import InputError
+
 # The others wait while the leader validates, tunes or predicts.
 PATIENCE = timedelta(days=1)
 
@@ -21,6 +23,11 @@ def join(device: torch.device) -> torch.device:
         return device
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if device.index >= torch.cuda.device_count():
+            raise InputError(
+                f"torch finds {torch.cuda.device_count()} GPUs on this machine. "
+                "Lower --nproc-per-node."
+            )
         torch.cuda.set_device(device)
     if not distributed.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"

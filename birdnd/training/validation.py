@@ -48,10 +48,11 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
                 for disguise in disguises
                 if is_disguised
             ]
+    partly_learned = np.isin(dataset.recording, dataset.recording[~dataset.held_out])
     for kind, wanted, most in (
         (Kind.NOISE, dataset.primary == NOISE_CLIP, WANTED_WINDOWS),
         (Kind.NOCALL, dataset.primary == NOCALL_CLIP, WANTED_WINDOWS),
-        (Kind.UNHEARD, (dataset.primary >= 0) & ~heard, MOST_PER_RECORDING),
+        (Kind.UNHEARD, (dataset.primary >= 0) & ~heard & ~partly_learned, MOST_PER_RECORDING),
     ):
         for clip, start in _windows(dataset, wanted, most):
             rows += [(clip, start, kind, version, 0, False) for version in range(2)]

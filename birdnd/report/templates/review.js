@@ -46,10 +46,12 @@ function move(step) {
 function save() {
   // A leading apostrophe keeps a spreadsheet from running text as a formula.
   const cell = (text) => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
+  const { input, channel } = review.dataset;
   const rows = cards
     .filter((card) => verdicts[idOf(card)])
-    .map((card) => [...JSON.parse(idOf(card)), verdicts[idOf(card)], review.dataset.input].map(cell).join(","));
-  const table = ["file,start_s,end_s,species,score,verdict,input", ...rows, ""].join("\n");
+    .map((card) => [...JSON.parse(idOf(card)), verdicts[idOf(card)], input, card.dataset.threshold, channel, card.dataset.stamp]);
+  const header = "file,start_s,end_s,species,score,verdict,input,threshold,channel,sound";
+  const table = [header, ...rows.map((row) => row.map(cell).join(",")), ""].join("\n");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([table], { type: "text/csv" }));
   link.download = "verdicts.csv";
@@ -62,7 +64,10 @@ review.addEventListener("focusin", ({ target }) => {
 });
 review.addEventListener("click", ({ target }) => {
   if (!target.matches(".verdicts button")) return;
-  mark(target.closest(".card"), target.ariaPressed === "true" ? undefined : target.value);
+  const card = target.closest(".card");
+  mark(card, target.ariaPressed === "true" ? undefined : target.value);
+  // So that Space plays, and does not press this button again.
+  card.querySelector(".play").focus({ preventScroll: true });
 });
 saveButton.addEventListener("click", save);
 addEventListener("hashchange", () => document.querySelector(":target .play")?.focus());
@@ -81,7 +86,7 @@ document.addEventListener("keydown", (event) => {
     move(0);
   } else if (step) {
     move(step);
-  } else {
+  } else if (!event.repeat) {
     mark(current, verdict);
     if (verdict) move(1);
   }

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file
 from birdnd.audio.metadata import read_origin
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
-from birdnd.formats.tables import from_inert, inert
+from birdnd.formats.text import from_inert, inert
 from birdnd.inference.detections import merge_events
 from birdnd.inference.store import ScoreStore
 from birdnd.models.model_file import read_model_info, write_model

@@ -113,8 +113,10 @@ class AudioStream:
             size = BLOCK_SAMPLES // sound.channels
             if self.start_s:
                 sound.seek(min(round(self.start_s * sound.samplerate), sound.frames))
-            while len(block := sound.read(size, dtype="float32", always_2d=True)):
-                yield block
+            # libsndfile converts through a small buffer, which takes several times as long.
+            kind = "int16" if sound.subtype == "PCM_16" else "float32"
+            while len(block := sound.read(size, dtype=kind, always_2d=True)):
+                yield np.multiply(block, 2.0**-15, dtype=np.float32) if kind == "int16" else block
             if self.length < sound.frames or "reports a hole" in sound.extra_info:
                 self.damage = CORRUPT
 
@@ -218,7 +220,7 @@ class AudioStream:
     def _mono(self, block: Samples) -> Samples:
         if self.channel is not None:
             block = block[:, self.channel - 1 : self.channel]
-        peak = np.abs(block).max()
+        peak = np.maximum(block.max(), -block.min())
         if not peak <= LARGEST_SAMPLE:
             self.damage = "samples that are not finite numbers were read as silence"
             block = np.where(np.abs(block) <= LARGEST_SAMPLE, block, np.float32(0))

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -30,7 +29,7 @@ FRAMES_AT_ONCE = 128
 BANDS_AT_ONCE = 16
 # A Hann window confines a DC offset to these.
 DC_BINS = 2
-LEAST_FFT_SIZE = 8
+FAST_SIZES = [2**a * 3**b * 5**c for a in range(2, 27) for b in range(5) for c in range(4)]
 
 
 def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
@@ -66,10 +65,10 @@ class Analysis:
         self.settings, self.rate = settings, rate
         self.size = size = settings.fft_size
         if rate != settings.sample_rate:
-            exact = max(round(size * rate / settings.sample_rate), LEAST_FFT_SIZE)
-            near = scipy.fft.prev_fast_len(exact, True), scipy.fft.next_fast_len(exact, True)
-            self.size = size = min(near, key=lambda length: abs(length - exact))
-        self.window = np.hanning(size + 1)[:-1].astype(np.float32)
+            exact = size * rate / settings.sample_rate
+            self.size = size = min(FAST_SIZES, key=lambda length: abs(length - exact))
+        # Any other norm than "forward" makes NumPy transform in 64 bits. The window undoes it.
+        self.window = size * np.hanning(size + 1)[:-1].astype(np.float32)
 
         low, high = np.log1p(np.array([settings.min_hz, settings.max_hz]) / 700)
         corners = 700 * np.expm1(np.linspace(low, high, settings.bands + 2))
@@ -104,7 +103,8 @@ class Analysis:
             rows = slice(first, first + FRAMES_AT_ONCE)
             frames = stretches[starts[rows]]
             frames *= self.window
-            squares = np.square(scipy.fft.rfft(frames).view(np.float32)[:, : self.parts])
+            spectrum = np.fft.rfft(frames, norm="forward")
+            squares = np.square(spectrum.view(np.float32)[:, : self.parts])
             offset[rows] = squares[:, 0]
             for parts, bands, filters in self.products:
                 np.matmul(squares[:, parts], filters, out=mel[rows, bands])

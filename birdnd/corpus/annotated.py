@@ -14,7 +14,7 @@ from birdnd.formats.audacity import LABEL_LINE, read_audacity
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.formats.raven import LIST_SUFFIX, read_raven
 from birdnd.formats.soundscapes import read_soundscape_labels
-from birdnd.formats.tables import normal_text, read_text
+from birdnd.formats.text import normal_text, read_text
 
 Reader = Callable[[Path], list[Selection]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import NOCALL_LABELS
-from birdnd.formats.tables import normal_text
+from birdnd.formats.text import normal_text
 
 SPLIT_FOLDERS = frozenset({"train", "val", "valid", "validation", "test"})
 

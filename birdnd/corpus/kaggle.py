@@ -9,7 +9,8 @@ from birdnd.audio.files import find_files
 from birdnd.corpus.clips import Clip, Listing, check_species_count
 from birdnd.corpus.names import names_in_table
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import Table, normal_text, read_table
+from birdnd.formats.tables import Table, read_table
+from birdnd.formats.text import normal_text
 from birdnd.settings import NOCALL
 
 TABLE_NAMES = ("train.csv", "train_metadata.csv")

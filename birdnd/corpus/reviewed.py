@@ -12,7 +12,8 @@ from birdnd.audio.decode import UnreadableAudio
 from birdnd.audio.excerpts import read_excerpt
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import normal_text, write_table
+from birdnd.formats.tables import write_table
+from birdnd.formats.text import normal_text
 from birdnd.formats.verdicts import NO_SPECIES, RIGHT, WINDOW, read_verdicts
 from birdnd.storage import exclusive, sound_stamp, write_bytes
 

@@ -12,7 +12,7 @@ from birdnd.corpus.names import find_names
 from birdnd.corpus.reviewed import read_reviewed
 from birdnd.errors import InputError
 from birdnd.formats.kaggle import TEST_FOLDERS
-from birdnd.formats.tables import normal_text
+from birdnd.formats.text import normal_text
 from birdnd.settings import Settings
 from birdnd.terminal import say
 

@@ -14,7 +14,7 @@ from birdnd.arrays import Floats, Integers
 from birdnd.audio.decode import AudioStream
 from birdnd.corpus.dataset import Dataset
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import normal_text
+from birdnd.formats.text import normal_text
 from birdnd.runtime import Session, open_session
 from birdnd.settings import TeacherSettings
 from birdnd.storage import digest, file_digest, write_bytes

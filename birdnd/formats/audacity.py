@@ -8,7 +8,7 @@ from typing import TextIO
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
 from birdnd.formats.detections import Detection, seconds
-from birdnd.formats.tables import from_inert, inert, one_line, read_text
+from birdnd.formats.text import from_inert, inert, one_line, read_text
 
 _TIME = r'[ "]*(-?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?)[ "]*'
 LABEL_LINE = re.compile(rf"{_TIME}\t{_TIME}(?:\t([^\t]*).*)?")

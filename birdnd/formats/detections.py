@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from birdnd.formats.tables import inert
+from birdnd.formats.text import inert
 
 # It marks a folder of results.
 SCORES_NAME = "scores.sqlite"

@@ -14,7 +14,8 @@ import pandas as pd
 from birdnd.arrays import Flags, Floats
 from birdnd.audio.files import find_files
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import Table, inert, normal_text, read_table
+from birdnd.formats.tables import Table, read_table
+from birdnd.formats.text import inert, normal_text
 from birdnd.settings import NOCALL, SubmissionFormat
 
 ROW_S = 5

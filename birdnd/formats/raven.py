@@ -10,7 +10,7 @@ import numpy as np
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
 from birdnd.formats.detections import Detection, Recording, seconds
-from birdnd.formats.tables import from_inert, inert, one_line, read_table
+from birdnd.formats.text import from_inert, inert, one_line
 from birdnd.settings import MelSettings
 
 HEADER = (
@@ -52,6 +52,9 @@ class RavenWriter:
 
 
 def read_raven(path: Path) -> list[Selection]:
+    # Imported late, so that writing detections does not wait for pandas.
+    from birdnd.formats.tables import read_table
+
     table = read_table(path)
     begins, ends = table.numbers("Begin Time (s)"), table.numbers("End Time (s)")
     if not len(begins):

@@ -1,8 +1,6 @@
 """Reading tables as spreadsheets save them, and writing tables that are safe to open in one."""
 
 import io
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,32 +10,10 @@ import pandas as pd
 
 from birdnd.arrays import Flags, Floats
 from birdnd.errors import InputError, some_of
-from birdnd.settings import MAX_TABLE_BYTES
+from birdnd.formats.text import inert, read_text
 from birdnd.storage import replacing
 
 SEPARATORS = ",;\t|"
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def normal_text(text: str) -> str:
-    """One spelling for names that look alike: macOS stores accents apart from their letters."""
-    return _normalised(text).strip()
-
-
-def _normalised(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB. Split it up.")
-    try:
-        return _normalised(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it again in that encoding "
-            "(in a spreadsheet, as 'CSV UTF-8')."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -128,20 +104,6 @@ def read_table(path: Path) -> Table:
     cells.index += skipped + 1
     cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns")
     return Table(path, cells[(cells != "").any(axis="columns")])
-
-
-def inert(text: str) -> str:
-    """Keep a spreadsheet from running text as a formula, by the usual leading apostrophe."""
-    return f"'{text}" if text.lstrip("'").startswith(FORMULA_STARTS) else text
-
-
-def from_inert(text: str) -> str:
-    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
-
-
-def one_line(text: str) -> str:
-    """For formats without quoting, where a tab or a line break would start another cell."""
-    return re.sub(r"[\t\r\n]", " ", text)
 
 
 def write_table(

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from birdnd.errors import InputError
-from birdnd.formats.tables import from_inert, read_table
+from birdnd.formats.tables import read_table
+from birdnd.formats.text import from_inert
 
 RIGHT, WRONG, NO_SPECIES = "right", "wrong", "nocall"
 SPELLINGS = {

@@ -5,14 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from birdnd.errors import InputError, some_of, suggestion
-from birdnd.formats.tables import from_inert, normal_text, read_table, read_text
+from birdnd.formats.text import from_inert, normal_text, read_text
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import OPEN, Decision
 from birdnd.settings import PredictSettings
+
+if TYPE_CHECKING:
+    from birdnd.formats.tables import Table
 
 SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
 
@@ -67,12 +69,12 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
         else dict.fromkeys(range(len(info.species)), choices.threshold)
     )
     if choices.thresholds:
-        table = read_table(choices.thresholds)
+        table = _read_table(choices.thresholds)
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
         values = table.numbers("threshold")
         table.refuse(values > 1, str(column.name), "is not a score from 0 to 1")
         found = finder.require([from_inert(name) for name in names], table.path)
-        repeated = pd.Series(list(map(min, found)), names.index).duplicated()
+        repeated = names.map(lambda name: min(finder.find(from_inert(name)))).duplicated()
         table.refuse(repeated, str(names.name), "stands twice. Remove one")
         scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
     wanted = None
@@ -81,6 +83,13 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
     return chosen_decision(decision, scores, wanted).model_copy(
         update={"smoothing": choices.smooth}
     )
+
+
+def _read_table(path: Path) -> "Table":
+    # Imported late, so that a plain prediction does not wait for pandas.
+    from birdnd.formats.tables import read_table
+
+    return read_table(path)
 
 
 def _logit(score: float) -> float:
@@ -97,7 +106,7 @@ def _listed_species(value: str) -> list[str]:
         cell.strip(' "').casefold().replace(" ", "_") for cell in re.split("[,;\t]", names[0])
     }
     if header.intersection(SPECIES_COLUMNS):
-        names = list(read_table(path).column(*SPECIES_COLUMNS))
+        names = list(_read_table(path).column(*SPECIES_COLUMNS))
     if not any(names):
         raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
     return [from_inert(name) for name in names if name]

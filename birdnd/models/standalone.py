@@ -22,7 +22,9 @@ class FrontEnd(nn.Module):
     def __init__(self, mel: MelSettings) -> None:
         super().__init__()
         analysis = analysis_at(mel, mel.sample_rate)
-        waves = np.fft.rfft(np.diag(analysis.window.astype(np.float64))).view(np.float64)
+        waves = np.fft.rfft(np.diag(analysis.window.astype(np.float64)), norm="forward").view(
+            np.float64
+        )
         self.kernels = torch.tensor(waves.T[: analysis.parts, None], dtype=torch.float32)
         self.filters = torch.from_numpy(analysis.filters[: analysis.parts])
         self.hop, lead = mel.hop_size, -int(analysis.starts(0, 1)[0])

@@ -69,8 +69,6 @@ class Comparison:
 
         With few recordings, the blocks are stretches of them.
         """
-        from scipy.special import stdtrit
-
         units = np.unique([place.file for place in self.places], return_inverse=True)[1]
         if units.max() + 1 < FEWEST_BLOCKS:
             units = np.arange(len(units))
@@ -78,12 +76,14 @@ class Comparison:
             FEWEST_BLOCKS if self.scores.size > MANY_SCORES else JACKKNIFE_BLOCKS, units.max() + 1
         )
         blocks = units * count // (units.max() + 1)
-        kept = [blocks != block for block in range(count)] if count > 1 else []
+        kept = [blocks != block for block in range(count)] if count >= FEWEST_BLOCKS else []
         parts = [summarise(self.truth[rows], self.calls[rows], self.scores[rows]) for rows in kept]
         margins: dict[str, float | None] = {}
         for name in parts[0] if parts else ():
             values = np.array([part[name] for part in parts], float)
-            margins[name] = float(stdtrit(count - 1, 0.975) * values.std() * np.sqrt(count - 1))
+            # Student's t at 97.5%, to within 0.01 from five degrees of freedom on.
+            t = 1.96 + 2.37 / (count - 1) + 3.4 / (count - 1) ** 2
+            margins[name] = float(t * values.std() * np.sqrt(count - 1))
         return margins
 
     def by_species(self) -> dict[str, Sequence[object]]:

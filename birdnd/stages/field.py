@@ -12,9 +12,11 @@ from birdnd.audio.decode import STOPPED_EARLY, AudioStream
 from birdnd.audio.files import folder_of, named_recordings
 from birdnd.errors import InputError
 from birdnd.inference.detections import Verdicts
+from birdnd.inference.engine import Engine
 from birdnd.inference.outputs import OWN_SUFFIXES, own_output
 from birdnd.inference.publish import keep_aside
 from birdnd.inference.scores import FileScores
+from birdnd.inference.scoring import score_files
 from birdnd.inference.store import ScoreStore, open_store
 from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision, detectors_needed
@@ -134,10 +136,6 @@ class _Task:
         say(f"Scoring {len(names)} of {len(self.paths)} recordings")
         if not names:
             return
-        # Imported late, so that changing a threshold does not wait for the front end.
-        from birdnd.inference.engine import Engine
-        from birdnd.inference.scoring import score_files
-
         choices = self.settings.predict
         engine = Engine(self.model, self.decision, self.settings.device, choices.engine)
         name_of = {self.paths[name]: name for name in names}

@@ -11,7 +11,8 @@ from birdnd.config import Job
 from birdnd.errors import InputError
 from birdnd.experiment.runs import run_folder
 from birdnd.formats.detections import SCORES_NAME
-from birdnd.formats.tables import from_inert, read_table, write_table
+from birdnd.formats.tables import read_table, write_table
+from birdnd.formats.text import from_inert
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import OPEN, Decision
 from birdnd.nocall.methods import is_normal

@@ -9,7 +9,8 @@ from birdnd.audio.files import folder_of
 from birdnd.config import Job
 from birdnd.corpus.reviewed import keep_windows
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import from_inert, read_table, write_table
+from birdnd.formats.tables import read_table, write_table
+from birdnd.formats.text import from_inert
 from birdnd.formats.verdicts import RIGHT, read_verdicts
 from birdnd.nocall.precision import cut_for_precision
 from birdnd.settings import Settings

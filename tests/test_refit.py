@@ -95,6 +95,17 @@ def test_an_ensemble_is_the_mean_of_its_networks(birdnd, data):
     np.testing.assert_allclose(found, np.mean(votes, axis=0), atol=1e-4)
 
 
+def test_a_network_that_scores_higher_than_its_folds_is_lowered_by_that_much(birdnd, data):
+    birdnd("train", "classifier", *QUICK, *FOLDS, "refit.average=false")
+    run = current_classifier(OUT)
+    refit = Refit(run.config.refit, run.members(), FrameStore(dataset_of(data, *FOLDS), CPU))
+    network = trained_classifier(run, CPU)
+    calibrated = network.head[1].bias.detach().clone()
+    network.head[1].bias.data += 3
+    assert refit.calibrate(network) == pytest.approx(run.result.ensemble_offset, abs=1e-4)
+    torch.testing.assert_close(network.head[1].bias.data, calibrated, atol=1e-4, rtol=0)
+
+
 def test_an_ensemble_needs_folds(birdnd, experiment):
     assert "split.fold=all" in birdnd("tune", "tune.ensemble=true", status=2).err
 

@@ -66,8 +66,8 @@ train:
   checkpoint_s: 30
 
 refit:
-  fold_steps: 0.4
-  average: false
+  fold_steps: 0.5
+  average: true
   distil: 0
   choose_windows: false
   hard_negatives: 0

@@ -93,6 +93,7 @@ class RunResult(Frozen):
     """Runs of one kind are ranked by `score`: row F1, or a detector's accuracy.
 
     A classifier has a `whole_threshold` if it was validated on enough long recordings.
+    `ensemble_offset` is added to thresholds where its folds vote with it.
     """
 
     species: tuple[str, ...]
@@ -102,6 +103,7 @@ class RunResult(Frozen):
     score: float | None
     auc: float | None
     whole_threshold: float | None
+    ensemble_offset: float = 0
 
 
 class Timing(Frozen):

@@ -11,6 +11,7 @@ RELATIVE_FLOOR = 1e-2
 # Removing all of each band's mean would also remove a song that fills the window.
 BAND_MEAN_REMOVED = 0.3
 DROPOUT = 0.2
+OUTPUT_BIAS = "head.1.bias"
 
 
 def level(power: Tensor) -> Tensor:

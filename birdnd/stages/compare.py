@@ -23,7 +23,7 @@ from birdnd.nocall.search import Tuned, tune_rules
 from birdnd.report.comparison_plot import plot_comparison
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
-from birdnd.stages.tune import assemble, with_whole_threshold
+from birdnd.stages.tune import assemble, for_prediction
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
 NAMING = ["experiment", "label_noise", "classifier", "detector", "rule", "tuning"]
@@ -145,7 +145,7 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
     for cells, tuned, plain in entry.rows:
         with_gate, without = (
             answer_rows(
-                files, model.info, with_whole_threshold(each.decision, entry.gate), test, layout
+                files, model.info, for_prediction(each.decision, entry.gate, settings), test, layout
             )
             for each in (tuned, plain)
         )

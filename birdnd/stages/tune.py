@@ -133,7 +133,9 @@ def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates:
         candidates=candidates,
         # The loudness gate has no weights, so the method has to count as well.
         weights_digest=digest([digest_weights(all_weights(sources)), gate.method]),
-        decisions={each.decision.rule: with_whole_threshold(each.decision, gate) for each in tuned},
+        decisions={
+            each.decision.rule: for_prediction(each.decision, gate, settings) for each in tuned
+        },
         best_rule=best_rule(tuned),
         gate=settings.gate,
         tune=settings.tune,
@@ -141,8 +143,13 @@ def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates:
     return Model(info, sources)
 
 
-def with_whole_threshold(decision: Decision, gate: Gate) -> Decision:
-    return decision.model_copy(update={"whole_threshold": gate.classifier.result.whole_threshold})
+def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decision:
+    """With the threshold for whole recordings, and all of them moved for an ensemble."""
+    result = gate.classifier.result
+    offset = result.ensemble_offset * settings.tune.ensemble
+    whole = None if result.whole_threshold is None else result.whole_threshold + offset
+    thresholds = tuple(each + offset for each in decision.thresholds)
+    return decision.model_copy(update={"thresholds": thresholds, "whole_threshold": whole})
 
 
 def lacking_detectors(rule: str) -> InputError:

@@ -19,6 +19,7 @@ from birdnd.nocall.methods import Scope, network_scopes
 from birdnd.settings import ArcFaceSettings
 from birdnd.storage import digest
 from birdnd.terminal import say, warn
+from birdnd.training import team
 from birdnd.training.bank import fill_bank
 from birdnd.training.batches import (
     Batch,
@@ -45,7 +46,7 @@ class Learner:
         if config.fold is not None:
             self.title += f", fold {config.fold}"
         self.scopes: tuple[Scope, ...] = ()
-        self.seed = config.seed
+        self.seed, self.ensemble_offset = config.seed, 0.0
         if config.detector:
             self.scopes = network_scopes(config.detector, store.dataset.group_of)[config.part]
             self.seed += int(digest(config.part)[:6], 16) << 32
@@ -96,6 +97,8 @@ class Learner:
         seconds = fit(self.network, inputs, criterion, plan)
         # Thresholds must be tuned in the precision that prediction uses.
         self.encoder.bf16 = predicts_in_bf16(device)
+        if refit and team.leads():
+            self.ensemble_offset = refit.calibrate(self.network)
         if isinstance(head := self.network.head, ArcFaceHead):
             assert isinstance(config.detector, ArcFaceSettings)
             fill_bank(head, self.encoder, scenes, config.detector.clean, self.seed)

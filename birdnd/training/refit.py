@@ -12,13 +12,14 @@ from birdnd.devices import predicts_in_bf16, upload
 from birdnd.experiment.runs import Run
 from birdnd.models.loading import bare_encoder, load_into
 from birdnd.models.model_file import NETWORK
-from birdnd.models.networks import Network, classifier
+from birdnd.models.networks import OUTPUT_BIAS, Network, classifier
 from birdnd.nocall.decision import probability
 from birdnd.nocall.methods import ranking_evidence
 from birdnd.nocall.search import search
 from birdnd.nocall.validation import Validation
 from birdnd.settings import RefitSettings
 from birdnd.training.batches import Batch, BatchSource
+from birdnd.training.calibration import excess_logits
 from birdnd.training.frames import FrameStore
 from birdnd.training.scenes import Hints
 from birdnd.training.survey import Survey, score_windows
@@ -64,6 +65,20 @@ class Refit:
             return plain._replace(targets=plain.targets.lerp(scores, weights[member]))
 
         return batch
+
+    def calibrate(self, network: Network) -> float:
+        """Make the folds' thresholds fit the network. Returns their offset for the ensemble."""
+        folds = [
+            each.place(self.store.device, predicts_in_bf16(self.store.device))
+            for each in self.networks
+        ]
+        excess, of_ensemble = excess_logits(network, folds, self._validation(), self.store)
+        with torch.no_grad():
+            network.get_parameter(OUTPUT_BIAS).sub_(excess)
+        return of_ensemble
+
+    def _validation(self) -> Validation:
+        return Validation.joined([run.validation() for run in self.members])
 
     def hints(self) -> Hints:
         dataset, settings = self.store.dataset, self.settings
@@ -117,8 +132,7 @@ class Refit:
         votes = [score_windows(each, self.store, clips, 0 * clips) for each in self.networks]
         with np.errstate(invalid="ignore"):
             logits = np.einsum("mws,ms->ws", votes, self.heard) / self.heard.sum(axis=0)
-        validation = Validation.joined([run.validation() for run in self.members])
-        decision = search(ranking_evidence(validation, dataset.group_of), "none", "row_f1")
+        decision = search(ranking_evidence(self._validation(), dataset.group_of), "none", "row_f1")
         targets = probability(SHARPNESS * (logits - decision.thresholds))
         contradicted = np.nanmax(probability(logits) * (1 - targets), axis=1)
         return dict(zip(clips.tolist(), targets, strict=True)), dict(

@@ -19,7 +19,7 @@ from birdnd.devices import is_out_of_memory
 from birdnd.errors import InputError
 from birdnd.experiment.runs import Run, RunConfig, RunFolder, RunResult, Timing, run_folder
 from birdnd.formats.tables import write_table
-from birdnd.nocall.methods import Scope, is_normal, ranking_evidence
+from birdnd.nocall.methods import is_normal, ranking_evidence
 from birdnd.nocall.search import search
 from birdnd.nocall.sweep import best_accuracy_cutoff
 from birdnd.nocall.validation import Kind, Validation
@@ -36,7 +36,7 @@ from birdnd.training.survey import Survey, take_survey
 from birdnd.training.validation import describe_rows, hear_rows, plan_rows, validation_of
 
 # Windows that a classifier sees, per square root of the corpus's size in windows.
-WINDOWS_PER_ROOT = 2400
+WINDOWS_PER_ROOT = 1600
 # Further windows of one recording add little that is new.
 WINDOWS_THAT_COUNT = 3
 SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.1, 0.33
@@ -133,6 +133,7 @@ class Trainer:
         ]
         if not team.leads():
             return
+        require_finite(torch.tensor(learner.ensemble_offset), learner.title)
         if members:
             _gather(folder, members)
         else:
@@ -141,7 +142,7 @@ class Trainer:
         timing = Timing(training_s=training_s, per_hour_s=learner.seconds_per_hour())
         write_json(folder.timing, timing.model_dump())
         save_network(folder.weights, learner.network, learner.graph())
-        write_json(folder.result, _result(folder, store.dataset, learner.scopes).model_dump())
+        write_json(folder.result, _result(folder, learner).model_dump())
 
 
 def _with_steps(
@@ -184,7 +185,8 @@ def _gather(folder: RunFolder, members: Sequence[Run]) -> None:
         Survey.joined([Survey.read(run.folder.survey) for run in members]).write(folder.survey)
 
 
-def _result(folder: RunFolder, dataset: Dataset, scopes: tuple[Scope, ...]) -> RunResult:
+def _result(folder: RunFolder, learner: Learner) -> RunResult:
+    dataset, scopes = learner.store.dataset, learner.scopes
     validation = Validation.read(folder.validation)
     natural = validation.kind != Kind.STRANGER
     logits, truth = validation.logits[natural], validation.truth[natural]
@@ -204,5 +206,6 @@ def _result(folder: RunFolder, dataset: Dataset, scopes: tuple[Scope, ...]) -> R
         scopes=scopes,
         score=None if auc is None else score,
         auc=auc,
+        ensemble_offset=learner.ensemble_offset,
         whole_threshold=None if scopes else Survey.read(folder.survey).whole_threshold(dataset),
     )

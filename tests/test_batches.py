@@ -113,7 +113,7 @@ def test_a_low_sample_rate_is_imitated_only_where_the_bird_survives_it():
     torch.manual_seed(0)
     power = torch.ones(40, 64, 32)
     power[:20, 5, 10] = power[20:, 5, 31] = 100
-    cut = augment.low_pass(power, 1)
+    cut = augment.low_pass(power)
     assert (cut[:20, :, 31] < 1e-9).all() and torch.equal(cut[:, :, :17], power[:, :, :17])
     assert torch.equal(cut[20:], power[20:])
 
@@ -122,7 +122,7 @@ def test_shifts_masks_and_distance():
     torch.manual_seed(0)
     power = torch.rand(50, 64, 32) + 1
     assert torch.equal(augment.shift_bands(power, torch.full((50,), 2))[..., 2:], power[..., :-2])
-    masked = (augment.mask(power, 2, 0.25) != power).any(dim=1).sum(dim=1)
+    masked = (augment.mask(power, 0, 0.25) != power).any(dim=1).sum(dim=1)
     assert 4 < masked.max() <= 8
     gain = augment.tilt(power, -10, -10) / power
     assert gain[0, 0, [0, -1]].tolist() == pytest.approx([1, 0.1])

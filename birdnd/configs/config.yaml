@@ -69,9 +69,9 @@ refit:
   fold_steps: 0.5
   average: true
   distil: 0
-  choose_windows: false
-  hard_negatives: 0
-  pseudo_labels: 0
+  choose_windows: true
+  hard_negatives: 0.5
+  pseudo_labels: 0.25
 
 teacher:
   file: null

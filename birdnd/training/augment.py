@@ -3,6 +3,8 @@
 Unrelated sounds add in power, so mixing here stands in for mixing the audio.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from birdnd.models.networks import level
 NOISE_TILT_DB = (-30.0, 10.0)
 # How much the log power of noise varies. Wider bands average more FFT bins.
 NOISE_SPREAD = (0.8, 0.25)
+NOISE_STARTS = 4096
 # As a share of the bands: just under 4 kHz.
 LOWEST_CUT = 0.55
 # Denoising halves what lies 6 dB above the steady noise, and takes off 15 dB at most.
@@ -39,8 +42,17 @@ def tilt(power: Tensor, low_db: float, high_db: float) -> Tensor:
 
 
 def white_noise(like: Tensor) -> Tensor:
-    spread = torch.linspace(*NOISE_SPREAD, like.shape[2], device=like.device)
-    return (torch.randn_like(like) * spread).exp_()
+    """Cut from one long stretch, since drawing it afresh took a quarter of a batch's time."""
+    stretches = _noise_stretches(*like.shape[1:], like.device)
+    return stretches[torch.randint(len(stretches), like.shape[:1], device=like.device)]
+
+
+@cache
+@torch.inference_mode(False)
+def _noise_stretches(frames: int, bands: int, device: torch.device) -> Tensor:
+    normal = torch.randn(NOISE_STARTS + frames, bands, generator=torch.Generator().manual_seed(0))
+    noise = (normal * torch.linspace(*NOISE_SPREAD, bands)).exp().to(device)
+    return noise.unfold(0, frames, 1).transpose(1, 2)
 
 
 def coloured_noise(like: Tensor) -> Tensor:
@@ -59,15 +71,13 @@ def shift_bands(power: Tensor, shifts: Tensor) -> Tensor:
     return power.gather(2, source.expand_as(power))
 
 
-def low_pass(power: Tensor, chance: float) -> Tensor:
-    """Remove the top bands of some windows, as a low sample rate does, unless the bird is there."""
-    if not chance:
-        return power
+def low_pass(power: Tensor) -> Tensor:
+    """Remove the top bands, as a low sample rate does, unless the bird is there."""
     height = torch.linspace(0, 1, power.shape[2], device=power.device)
     above = height > uniform(power, LOWEST_CUT, 1)
     calls = power.amax(dim=1, keepdim=True) - _background(power)
     survives = (calls * above).sum(dim=2, keepdim=True) < calls.sum(dim=2, keepdim=True) / 2
-    return power.masked_fill(above & survives & (uniform(power, 0, 1) < chance), POWER_FLOOR)
+    return power.masked_fill(above & survives, POWER_FLOOR)
 
 
 def _background(power: Tensor) -> Tensor:
@@ -75,12 +85,17 @@ def _background(power: Tensor) -> Tensor:
     return power[:, ::8].log().mean(dim=1, keepdim=True).exp()
 
 
-def mask(power: Tensor, dim: int, widest: float) -> Tensor:
-    """Blank a random span, up to the share `widest` of the frames (dim 1) or bands (dim 2)."""
-    if not widest:
-        return power
+def mask(power: Tensor, widest_frames: float, widest_bands: float) -> Tensor:
+    """Blank a random span of frames and one of bands, each up to that share of them."""
+    kept = _outside_span(power, 1, widest_frames).transpose(1, 2) * _outside_span(
+        power, 2, widest_bands
+    )
+    # Quicker than `where` on a CPU, and exact for weights of 0 and 1.
+    return torch.lerp(_background(power), power, kept)
+
+
+def _outside_span(power: Tensor, dim: int, widest: float) -> Tensor:
     position = torch.linspace(0, 1, power.shape[dim], device=power.device)
-    position = position[:, None] if dim == 1 else position
     width = uniform(power, 0, widest)
     start = uniform(power, 0, 1) * (1 - width)
-    return torch.where((position >= start) & (position < start + width), _background(power), power)
+    return ((position < start) | (position >= start + width)).float()

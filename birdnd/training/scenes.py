@@ -127,9 +127,12 @@ class Scenes:
             empty[rows] = False
         rows = np.flatnonzero(empty | (rng.random(len(power)) < self.augment.coloured_noise))
         self._add_noise(power, rows, augment.coloured_noise(power[: len(rows)]))
-        power = augment.mask(power + POWER_FLOOR, 1, self.augment.mask_frames)
-        power = augment.mask(power, 2, self.augment.mask_bands)
-        return Scene(augment.low_pass(power, self.augment.low_pass), targets, unlisted)
+        power = augment.mask(
+            power.add_(POWER_FLOOR), self.augment.mask_frames, self.augment.mask_bands
+        )
+        dulled = upload(np.flatnonzero(rng.random(len(power)) < self.augment.low_pass), self.device)
+        power[dulled] = augment.low_pass(power[dulled])
+        return Scene(power, targets, unlisted)
 
     def targets(self, clips: Integers) -> Floats:
         """[clip, species], with NaN where a window of the clip may or may not hold the species."""

@@ -33,6 +33,8 @@ SPLITS = 3
 NOCALL_SHARE = 0.55
 RATE = 32_000
 SLOTS = 12
+# A recordist aims at the bird, so most of the rest is 12 dB down.
+LOUD_EVERY, FAINT = 4, 0.25
 # A recording is its clips, one after another.
 Recording = list[Clip]
 
@@ -46,7 +48,12 @@ def sound_of(clip: Clip, samples: int | None) -> Floats:
 def write(path: Path, recording: Recording) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     samples = ROW_S * RATE if len(recording) > 1 else None
-    sound = np.concatenate([sound_of(clip, samples) for clip in recording])
+    sound = np.concatenate(
+        [
+            sound_of(clip, samples) * (1 if clip.species or slot % LOUD_EVERY == 0 else FAINT)
+            for slot, clip in enumerate(recording)
+        ]
+    )
     soundfile.write(path, sound, RATE, subtype="FLOAT")
 
 

@@ -296,6 +296,10 @@ class Recipe(Frozen):
         return self.loss.name == "nnpu"
 
 
+class RunSettings(Frozen):
+    arcface: bool
+
+
 class GateSettings(Frozen):
     rule: Literal["auto", Rule]
     detector: Literal["auto", Method]
@@ -356,6 +360,7 @@ class Settings(Recipe):
     refit: RefitSettings
     teacher: TeacherSettings
     detector: DetectorSettings
+    run: RunSettings
     gate: GateSettings
     tune: TuneSettings
     predict: PredictSettings

@@ -38,7 +38,7 @@ MODEL = Path("outputs/default/model.safetensors")
 METHODS = [
     "oe",
     "arcface",
-    "arcface detector.trunk=own",
+    "arcface detector.trunk=shared",
     "per_species",
     "per_species detector.trunk=own",
     "loudness",
@@ -71,7 +71,13 @@ def test_each_method_predicts_what_it_was_validated_on(birdnd, data, method):
 @pytest.mark.parametrize("method", ["oe", "arcface", "per_species"])
 def test_methods_learn_which_birds_are_normal(birdnd, experiment, method):
     before = runs_in(experiment)
-    keys = (f"detector={method}", "group=A", "train.steps=60", "train.lr=0.01")
+    keys = (
+        f"detector={method}",
+        "detector.trunk=shared",
+        "group=A",
+        "train.steps=60",
+        "train.lr=0.01",
+    )
     birdnd("train", "detector", *TINY, *keys)
     (run,) = set(runs_in(experiment)) - set(before)
     assert json.loads((run / "result.json").read_text())["auc"] > 0.85
@@ -136,6 +142,13 @@ def test_tune_chooses_among_methods_unless_one_is_named(birdnd, experiment):
     assert "detector-A" in birdnd("evaluate", "detector=oe", "gate.rule=routed").out
     assert "Tuning" not in birdnd("evaluate").out and MODEL.read_bytes() == before
     assert "only read" in birdnd("evaluate", "detector=oe", f"model={MODEL}", status=2).err
+
+
+def test_run_also_tries_arcface_unless_the_detector_is_chosen(birdnd, data):
+    line = ("run", *QUICK, "run.arcface=true", "report.clips=0")
+    birdnd(*line, "detector.trunk=shared")
+    assert not runs_in(MODEL.parent, "detector-arcface")
+    assert "Nocall methods" in birdnd(*line).out and runs_in(MODEL.parent, "detector-arcface")
 
 
 def test_a_group_is_gated_only_once_all_its_species_have_a_network(birdnd, experiment):

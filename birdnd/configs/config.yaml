@@ -58,7 +58,7 @@ train:
   mask_secondary: false
   lr: 6.0e-4
   weight_decay: 0.01
-  ce_share: 0.3
+  ce_share: 0.6
   balance: 0.5
   nocall_share: 0.08
   precision: auto
@@ -78,6 +78,9 @@ teacher:
   sample_rate: null
   output: null
   weight: 8
+
+run:
+  arcface: true
 
 gate:
   rule: auto

@@ -39,7 +39,7 @@ from birdnd.training.validation import describe_rows, hear_rows, plan_rows, vali
 WINDOWS_PER_ROOT = 1600
 # Further windows of one recording add little that is new.
 WINDOWS_THAT_COUNT = 3
-SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.1, 0.33
+SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.05, 0.25
 HEAD_BATCH = 256
 
 
@@ -80,7 +80,8 @@ class Trainer:
     def folds(
         self, config: RunConfig, dataset: Dataset, refit: RefitSettings, parent: Run | None = None
     ) -> list[Run]:
-        config = _with_steps(config, dataset, parent, refit.fold_steps)
+        # A detector's cutoffs carry over only if its folds have trained as long as it does.
+        config = _with_steps(config, dataset, parent, 1 if config.detector else refit.fold_steps)
         turns = dataset.fold_turns()
         parents = parent.members() if parent else [None] * len(turns)
         return [

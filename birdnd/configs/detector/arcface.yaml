@@ -1,5 +1,5 @@
 name: arcface
-trunk: shared
+trunk: own
 margin: 0.3
 scale: 16
 clean: 0.2

@@ -136,11 +136,17 @@ def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates:
         decisions={
             each.decision.rule: for_prediction(each.decision, gate, settings) for each in tuned
         },
-        best_rule=best_rule(tuned),
+        best_rule=_auto_rule(settings, gate, tuned),
         gate=settings.gate,
         tune=settings.tune,
     )
     return Model(info, sources)
+
+
+def _auto_rule(settings: Settings, gate: Gate, tuned: Sequence[Tuned]) -> Rule:
+    """Under `soft` a detector's own trunk hears every window, which only an ensemble may cost."""
+    costly = any(run.config.has_trunk for run in gate.detectors) and not settings.tune.ensemble
+    return best_rule([each for each in tuned if not (costly and each.decision.rule == "soft")])
 
 
 def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decision:
@@ -165,7 +171,11 @@ class _Trial:
     def __init__(self, gate: Gate, settings: Settings) -> None:
         self.gate, self.evidence = gate, gate.evidence(settings.tune.nocall_share)
         self.tuned = tune_rules(self.evidence, gate.rules(), settings.tune.objective)
-        rule = best_rule(self.tuned) if settings.gate.rule == "auto" else settings.gate.rule
+        rule = (
+            _auto_rule(settings, gate, self.tuned)
+            if settings.gate.rule == "auto"
+            else settings.gate.rule
+        )
         self.chosen = self.tuned[gate.rules().index(rule)]
 
     def merit(self) -> tuple[float, float]:

@@ -230,7 +230,7 @@ class TrainSettings(Frozen):
     steps: Count | None
     batch_size: Annotated[Count, Field(ge=2)]
     crop: Annotated[float, Field(gt=0, le=1)]
-    pieces: Annotated[Count, Field(le=16)]
+    pieces: Annotated[Count, Field(le=16)] | None
     mask_secondary: bool
     lr: Positive
     weight_decay: NonNegative

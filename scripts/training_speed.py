@@ -31,6 +31,7 @@ from birdnd.training.scenes import Scenes
 WARM_UP_STEPS = 10
 STEPS = {"cpu": 150, "mps": 150, "cuda": 300}
 PLAIN_STEPS = 20
+KEYS = ["train.pieces=1"]
 GPU_KEYS = ["train.batch_size=512", "train.compile=true"]
 
 
@@ -108,7 +109,9 @@ def training_speeds(
 ) -> dict[str, float]:
     device = choose_device(device_name)
     places = [f"data.root={corpus}", f"out={work / 'out'}", f"cache={work / 'cache'}"]
-    settings = parse_jobs(places + GPU_KEYS * (device.type == "cuda") + keys, False)[0].settings()
+    settings = parse_jobs(places + KEYS + GPU_KEYS * (device.type == "cuda") + keys, False)[
+        0
+    ].settings()
     dataset, mel, size = prepare(settings).dataset, settings.mel, settings.train.batch_size
     frames = settings.train.crop_frames(mel)
     windows = size * frames / mel.window_frames

@@ -14,8 +14,9 @@ from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection, label_windows
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.raven import read_raven
-from birdnd.training.batches import Scenes, classifier_batches
+from birdnd.training.batches import classifier_batches
 from birdnd.training.frames import FrameStore
+from birdnd.training.scenes import Scenes
 from tests.support import QUICK, TINY, dataset_of, read_csv, settings_of, songs, write_audio
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"

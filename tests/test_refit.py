@@ -20,7 +20,7 @@ from birdnd.nocall.validation import Kind
 from birdnd.training.batches import Batch
 from birdnd.training.frames import FrameStore
 from birdnd.training.refit import Refit, trained_classifier
-from birdnd.training.scenes import Hints, Scenes
+from birdnd.training.scenes import Hints, Scenes, default_pieces
 from birdnd.training.survey import Survey
 from tests.support import (
     QUICK,
@@ -245,3 +245,9 @@ def test_only_rows_for_whole_recordings_use_their_threshold(birdnd, experiment, 
         birdnd("tune")
         birdnd("predict", "--submission", "data.root=data")
         assert list(read_csv(experiment / "submission.csv").birds) == ["riser", whole]
+
+
+def test_only_a_corpus_of_long_recordings_is_learned_in_bags(corpus):
+    short = dataset_of(corpus)
+    long = replace(short, frame_count=short.frame_count * 12)
+    assert (default_pieces(short), default_pieces(long)) == (1, 3)

@@ -54,8 +54,8 @@ train:
   steps: null
   batch_size: 24
   crop: 0.5
-  pieces: 1
-  mask_secondary: false
+  pieces: null
+  mask_secondary: true
   lr: 6.0e-4
   weight_decay: 0.01
   ce_share: 0.6

@@ -32,6 +32,7 @@ from birdnd.training.checkpoint import save_network
 from birdnd.training.frames import FrameStore
 from birdnd.training.learner import Learner
 from birdnd.training.loop import require_finite
+from birdnd.training.scenes import default_pieces
 from birdnd.training.survey import Survey, take_survey
 from birdnd.training.validation import describe_rows, hear_rows, plan_rows, validation_of
 
@@ -49,9 +50,8 @@ def default_steps(dataset: Dataset, config: RunConfig, shared: bool) -> int:
     windows = WINDOWS_PER_ROOT * math.sqrt(size)
     if config.detector:
         windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE
-    return math.ceil(
-        windows / config.train.crop / config.train.pieces / config.train.batch_size / team.size()
-    )
+    pieces = config.train.pieces or default_pieces(dataset)
+    return math.ceil(windows / config.train.crop / pieces / config.train.batch_size / team.size())
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.mel import POWER_FLOOR
-from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, UNLABELLED_CLIP
+from birdnd.corpus.dataset import NOCALL_CLIP, NOISE_CLIP, UNLABELLED_CLIP, Dataset
 from birdnd.devices import upload
 from birdnd.settings import Recipe
 from birdnd.training import augment
@@ -46,7 +46,14 @@ RECORDED_NOISE_SHARE = 0.8
 NOCALL_OUTLIER_SHARE = 0.8
 # In a recording of more windows than this, a secondary species is mostly elsewhere.
 LONG_WINDOWS = 2
+BAG_WINDOWS, BAG_PIECES = 4, 3
 OTHER_BACKGROUND_SNR_DB = (-8.0, 10.0)
+
+
+def default_pieces(dataset: Dataset) -> int:
+    """In a long recording, one piece too often lacks the bird that it is labelled with."""
+    windows = np.median(dataset.frame_count[dataset.primary >= 0]) / dataset.mel.window_frames
+    return BAG_PIECES if windows > BAG_WINDOWS else 1
 
 
 class Scenes:
@@ -57,7 +64,8 @@ class Scenes:
         self.store, self.dataset, self.device = store, store.dataset, store.device
         self.augment, self.train = recipe.augment, recipe.train
         self.piece_frames = self.train.crop_frames(self.dataset.mel)
-        self.frames = self.piece_frames * self.train.pieces
+        self.pieces = self.train.pieces or default_pieces(self.dataset)
+        self.frames = self.piece_frames * self.pieces
         self.starts = StartSampler(self.dataset, self.piece_frames, self.hints.slot_weights)
         primary = self.dataset.primary
         self.birds = self.pool(primary >= 0)
@@ -158,8 +166,8 @@ class Scenes:
         piece, position = np.divmod(np.arange(self.frames), self.piece_frames)
         if starts is None:
             # Pieces from all over a recording are likelier to hold its bird than one stretch is.
-            each = self.starts.draw(clips.repeat(self.train.pieces), rng)
-            offsets = each.reshape(-1, self.train.pieces)[:, piece] + position * speeds
+            each = self.starts.draw(clips.repeat(self.pieces), rng)
+            offsets = each.reshape(-1, self.pieces)[:, piece] + position * speeds
         else:
             offsets = starts[:, None] + np.arange(self.frames) * speeds
         power = self.store.power(clips, np.zeros_like(clips), offsets.astype(np.intp))

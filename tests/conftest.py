@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from birdnd.cli import main
 from birdnd.corpus.synthetic import write_synthetic_corpus
-from tests.support import TINY, read_csv
+from tests.support import TINY, read_csv, rewrite_decisions
 
 settings.register_profile(
     "seeded",
@@ -89,6 +89,7 @@ def trained(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     places = [f"data.root={corpus}", f"data.noise={corpus / 'noise'}", f"cache={folder / 'cache'}"]
     lengths = ["train.steps=300", "train.lr=0.005", "detector.train.steps=40"]
+    lengths += ["augment.denoise=0", "augment.other_background=0"]
     assert main(["run", *TINY, *places, *lengths, f"out={folder / 'out'}"]) == 0
     return folder / "out"
 
@@ -101,4 +102,7 @@ def experiment(trained, tmp_path):
 
 @pytest.fixture(scope="session")
 def model(trained):
-    return trained / "model.safetensors"
+    """At even odds: thresholds tuned on a dozen clips would differ from processor to processor."""
+    path = trained.with_name("model.safetensors")
+    rewrite_decisions(trained / "model.safetensors", path, thresholds=(0.0,) * 6)
+    return path

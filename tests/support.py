@@ -13,6 +13,7 @@ from birdnd.config import parse_jobs
 from birdnd.corpus.dataset import build_dataset
 from birdnd.corpus.sources import list_sources
 from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
+from birdnd.models.model_file import Model, read_model, write_model
 
 SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
 TINY = [
@@ -91,3 +92,12 @@ def decode(path, channel=None):
 
 def mel_of(path, mel):
     return np.concatenate(list(mel_blocks(AudioStream(path), mel)))
+
+
+def rewrite_decisions(source, target, **changes):
+    model = read_model(Path(source))
+    decisions = {
+        rule: each.model_copy(update=changes) for rule, each in model.info.decisions.items()
+    }
+    info = model.info.model_copy(update={"decisions": decisions, "best_rule": "none"})
+    write_model(Path(target), Model(info, model.sources))

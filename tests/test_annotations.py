@@ -258,7 +258,7 @@ def test_a_folder_per_species(folders):
 def test_not_a_says_nothing_about_other_species(birdnd, folders):
     settings = settings_of(*TINY, "augment=none", "train.batch_size=64")
     scenes = Scenes(FrameStore(dataset_of(folders), torch.device("cpu")), settings)
-    _, targets = classifier_batches(scenes)(np.random.default_rng(0))
+    _, targets, *_ = classifier_batches(scenes)(np.random.default_rng(0))
     partly_known = targets[targets.isnan().any(dim=1)]
     assert len(partly_known) and partly_known[:, :2].isnan().all() and not partly_known[:, 2].any()
     birdnd("run", "data.root=birds", *QUICK)

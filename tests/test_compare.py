@@ -17,7 +17,7 @@ OUT = Path("outputs/default")
 
 
 def table():
-    return pd.read_csv(OUT / "compare.csv", converters={"detector": str, "tuning": str})
+    return pd.read_csv(OUT / "compare.csv", dtype={"detector": str}).fillna({"detector": ""})
 
 
 def test_each_recipe_gets_a_row_whose_test_figures_are_those_of_evaluate(birdnd, experiment):

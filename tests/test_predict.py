@@ -15,7 +15,6 @@ import pytest
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.numpy import load_file
 
 from birdnd.audio.metadata import read_origin
 from birdnd.formats.audacity import read_audacity
@@ -23,8 +22,7 @@ from birdnd.formats.detections import Detection, DetectionsWriter
 from birdnd.formats.text import from_inert, inert
 from birdnd.inference.detections import merge_events
 from birdnd.inference.store import ScoreStore
-from birdnd.models.model_file import read_model_info, write_model
-from tests.support import QUICK, noise, read_csv, songs, tone, write_audio
+from tests.support import QUICK, noise, read_csv, rewrite_decisions, songs, tone, write_audio
 
 FOUND = Path("found")
 
@@ -157,14 +155,7 @@ def test_bad_options_are_refused_before_scoring(birdnd, model, tmp_path, key, te
 
 @pytest.mark.parametrize("rule", ["routed", "all", "any", "soft"])
 def test_removed_calls_are_the_rest_and_have_reasons(predict, cards, model, rule):
-    info = read_model_info(model)
-    strict = {
-        name: each.model_copy(update={"cutoffs": (0, 0, 0)})
-        for name, each in info.decisions.items()
-    }
-    write_model(
-        Path("strict.safetensors"), info.model_copy(update={"decisions": strict}), load_file(model)
-    )
+    rewrite_decisions(model, "strict.safetensors", cutoffs=(0, 0, 0))
     keys = ("model=strict.safetensors", "predict.threshold=0.001", "predict.removed=true")
     everything, _ = predict(*keys, "gate.rule=none")
     kept, _ = predict(*keys, f"gate.rule={rule}")

@@ -52,7 +52,7 @@ def visit(browser):
 @pytest.fixture
 def cards():
     write_audio(
-        f"cards/{AWKWARD}", songs("riser", None, "riser", "riser", "piper", "piper", "piper")
+        f"cards/{AWKWARD}", songs("riser", None, "riser", "riser", "warbler", "warbler", "warbler")
     )
     Path("cards/<i>junk.wav").write_bytes(b"junk")
 
@@ -60,7 +60,7 @@ def cards():
 def test_from_marking_detections_to_new_thresholds_and_training(
     birdnd, predict, cards, data, visit
 ):
-    before, _ = predict("predict.species=riser,piper", status=3)
+    before, _ = predict("predict.species=riser,warbler", status=3)
     page = visit("found/report.html")
     assert page.locator(".card").count() == len(before) == 6
     page.keyboard.press("r")
@@ -77,7 +77,7 @@ def test_from_marking_detections_to_new_thresholds_and_training(
     birdnd("review", "labels=verdicts.csv")
     folder = Path("outputs/default/review")
     after, _ = predict(
-        "predict.species=riser,piper", f"predict.thresholds={folder / 'thresholds.csv'}", status=3
+        "predict.species=riser,warbler", f"predict.thresholds={folder / 'thresholds.csv'}", status=3
     )
     best = before[before.species == "riser"].sort_values("score").tail(2)
     assert sorted(after.start_s) == sorted(best.start_s) and set(after.species) == {"riser"}

@@ -74,7 +74,7 @@ def write_metrics(
         names=shown_names(info.species, info.names),
         doubts=_doubts(folder / "audit.csv"),
     )
-    say(f"Wrote {page}, metrics.json and metrics_by_species.csv")
+    say(f"Wrote {folder / 'metrics.json'}, metrics_by_species.csv and {page.name}")
     return metrics
 
 

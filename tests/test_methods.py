@@ -132,6 +132,12 @@ def test_cleaning_keeps_mislabelled_windows_out_of_the_bank(corpus, clean, has_s
     assert (head.to_bank(head.centres)[1, 0] > 0.999) == has_stray
 
 
+def test_arcface_embeddings_cannot_huddle_in_training():
+    torch.manual_seed(0)
+    embeddings = ArcFaceHead(32, 6).embed(100 + torch.randn(24, 1, 32))
+    assert embeddings.mean(dim=0).norm() < 0.1
+
+
 def test_tune_chooses_among_methods_unless_one_is_named(birdnd, experiment):
     birdnd("train", "detector", "detector=loudness")
     said = birdnd("evaluate").out

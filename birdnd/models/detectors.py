@@ -47,14 +47,20 @@ class ArcFaceHead(nn.Module):
 
     def __init__(self, width: int, species: int) -> None:
         super().__init__()
-        self.projection = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(width, HIDDEN_WIDTH))
+        # Centred, or all would huddle opposite the centres, where a margin costs nothing.
+        self.projection = nn.Sequential(
+            nn.Dropout(DROPOUT),
+            nn.Linear(width, HIDDEN_WIDTH, bias=False),
+            nn.BatchNorm1d(HIDDEN_WIDTH, affine=False),
+        )
         # Only their directions count, and short vectors turn faster.
         self.centres = nn.Parameter(0.01 * torch.randn(species, HIDDEN_WIDTH))
         self.register_buffer("bank", torch.zeros(species, BANK_SIZE, HIDDEN_WIDTH))
         self.register_buffer("pivot", torch.zeros(()))
 
     def embed(self, features: Tensor) -> Tensor:
-        return normalize(self.projection(features), dim=-1)
+        embeddings = normalize(self.projection(features.flatten(end_dim=-2)))
+        return embeddings.reshape(*features.shape[:-1], HIDDEN_WIDTH)
 
     def to_centres(self, embeddings: Tensor) -> Tensor:
         return embeddings @ normalize(self.centres).T

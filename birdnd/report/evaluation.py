@@ -80,7 +80,7 @@ def _cards(
                 comparison.species[species[position]],
                 comparison.scores[row, species[position]],
             )
-            cards[row] = Card(place, name, float(score), f"labelled {', '.join(labels) or NOCALL}")
+            cards[row] = Card(place, name, float(score), tuple(labels) or (NOCALL,))
     return list(cards.values())
 
 
@@ -89,7 +89,7 @@ def _histogram(view: DetectorView) -> dict[str, Any]:
     low, high = np.quantile(view.outlier[heard], [0.005, 0.995])
     if view.cutoff is not None:
         low, high = min(low, view.cutoff), max(high, view.cutoff)
-    edges = np.linspace(low - 0.5, high + 0.5, BINS + 1)
+    edges = np.linspace(low - 0.05, high + 0.05, BINS + 1)
     normal, outliers = (
         np.histogram(view.outlier[heard & side].clip(low, high), edges)[0]
         for side in (view.normal, ~view.normal)

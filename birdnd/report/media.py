@@ -62,7 +62,8 @@ def _picture(frames: np.typing.NDArray[np.float32]) -> bytes:
     # With most of each band's own level removed, wind and hiss do not hide the calls.
     frames -= 0.8 * np.maximum(frames.mean(axis=0), frames.max() - 16)
     low = np.median(frames[::4])
-    shade = ((frames - low) / max(frames.max() - low, LEAST_CONTRAST)).clip(0, 1)
+    high = np.quantile(frames.max(axis=1), 0.95)
+    shade = ((frames - low) / max(high - low, LEAST_CONTRAST)).clip(0, 1)
     encoded = io.BytesIO()
     Image.fromarray(PALETTE[(255 * shade.T[::-1]).astype(np.uint8)]).save(
         encoded, "JPEG", quality=60

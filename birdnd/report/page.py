@@ -22,7 +22,7 @@ class Card(NamedTuple):
     place: Place
     species: str
     score: float
-    note: str = ""
+    labels: tuple[str, ...] = ()
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:

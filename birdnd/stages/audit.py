@@ -125,7 +125,7 @@ def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> No
                 ),
                 row["suggested"],
                 row["suggested_score"],
-                f"labelled {names.get(row['label'], row['label'])} ({row['label_score']:.2f})",
+                (row["label"],),
             )
             for row in rows[:count].to_dict("records")
         ]

@@ -1,14 +1,15 @@
 """Running a model's graphs on the CPU."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
 from birdnd.arrays import Floats
 from birdnd.audio.workers import core_count
 from birdnd.errors import InputError
-from birdnd.models.model_file import GRAPH_INPUT
-from birdnd.runtime import open_session
+from birdnd.models.model_file import CLASSIFIER, GRAPH_INPUT
+from birdnd.runtime import Session, open_session
 
 
 class OnnxBackend:
@@ -18,21 +19,25 @@ class OnnxBackend:
 
     def __init__(self, graphs: Mapping[str, bytes]) -> None:
         self.workers = core_count()
-        try:
-            self._sessions = {
-                part: open_session(graph, threads=1) for part, graph in graphs.items()
-            }
-        except Exception as error:
-            # ONNX Runtime's errors share no base class.
-            raise InputError(
-                "ONNX Runtime cannot load the model's graph. Copy the model file again, "
-                "or add predict.engine=torch."
-            ) from error
+        # A detector's own trunk may never be needed.
+        self._session = cache(lambda part: _open(graphs[part]))
+        self._session(CLASSIFIER)
 
     def run(self, part: str, inputs: Floats) -> list[Floats]:
-        session = self._sessions[part]
+        session = self._session(part)
         rows = [session.run(None, {GRAPH_INPUT: row[None]}) for row in inputs]
         return [np.concatenate(output) for output in zip(*rows, strict=True)]
 
     def to_numpy(self, array: Floats) -> Floats:
         return array
+
+
+def _open(graph: bytes) -> Session:
+    try:
+        return open_session(graph, threads=1)
+    except Exception as error:
+        # ONNX Runtime's errors share no base class.
+        raise InputError(
+            "ONNX Runtime cannot load the model's graph. Copy the model file again, "
+            "or add predict.engine=torch."
+        ) from error

@@ -15,7 +15,7 @@ def f1_change(evidence: Evidence, calls: Flags, ungated: Flags) -> tuple[float, 
 
 
 def share_gone(evidence: Evidence, calls: Flags, ungated: Flags, right: bool) -> float | None:
-    """How many fewer right, or wrong, calls there are. A lower threshold can make it negative."""
+    """The share of the right, or of the wrong, calls in `ungated` that `calls` lacks."""
     after, before = (
         (each & (evidence.truth == right)).sum(axis=1) @ evidence.weights
         for each in (calls, ungated)

@@ -18,6 +18,7 @@ from birdnd.formats.kaggle import read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
 from birdnd.inference.rows import answer_rows, score_test_files
+from birdnd.nocall.decision import ungated_calls
 from birdnd.nocall.gain import f1_change, nocall_auc, share_gone
 from birdnd.nocall.search import Tuned, tune_rules
 from birdnd.report.comparison_plot import plot_comparison
@@ -122,6 +123,11 @@ def _add_row(entry: _Entry, job: Job, settings: Settings) -> None:
     if gated and evidence.truth.any():
         calls = evidence, tuned.checked_calls, plain.checked_calls
         cells["change"], cells["change_low"], cells["change_high"] = f1_change(*calls)
+        calls = (
+            evidence,
+            evidence.calls(tuned.decision),
+            ungated_calls(evidence.logits, tuned.decision),
+        )
         cells["false_calls_removed"] = share_gone(*calls, right=False)
         cells["true_calls_lost"] = share_gone(*calls, right=True)
     entry.rows.append((cells, tuned, plain))

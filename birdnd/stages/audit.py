@@ -1,11 +1,12 @@
 """`audit`: rank the training recordings by how likely their label is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from birdnd.arrays import Floats
 from birdnd.config import Job
 from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
 from birdnd.corpus.duplicates import first_copies
@@ -25,6 +26,7 @@ from birdnd.training.survey import Survey
 
 # An unlisted species is named as missing above this score.
 MISSING_SCORE = 0.9
+LEAST_SPREAD = 0.5
 ROWS_SHOWN, CLIPS = 10, 24
 COLUMNS = [
     "file",
@@ -66,12 +68,12 @@ def main(jobs: Sequence[Job]) -> bool:
 
 
 def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
-    """Worst first. `doubt` is the log-odds of the best unlisted species less those of the label.
-
-    Clips that no fold could hold out have no scores, and come last.
-    """
+    """Worst first. Clips that no fold could hold out have no scores, and come last."""
     clips = np.flatnonzero(dataset.primary >= NOCALL_CLIP)
     windows, copies = survey.by_clip(), first_copies(dataset, clips)
+    doubts = _doubts(
+        dataset, {clip: survey.logits[own].max(axis=0) for clip, own in windows.items()}
+    )
     rows = []
     for clip in clips.tolist():
         listed = dataset.taught[clip][dataset.taught[clip] >= 0]
@@ -92,7 +94,7 @@ def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
             others = np.nan_to_num(best, nan=-np.inf)
             others[listed] = -np.inf
             other = int(others.argmax())
-            row |= {"label_score": probability(np.array(own)).item(), "doubt": -own}
+            row |= {"label_score": probability(np.array(own)).item(), "doubt": doubts[clip]}
             if np.isfinite(others[other]):
                 start = survey.start[windows[clip]][logits[:, other].argmax()]
                 missing = np.flatnonzero(probability(others) > MISSING_SCORE)
@@ -100,7 +102,6 @@ def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
                     "start_s": dataset.start_s(clip, start),
                     "suggested": dataset.species[other],
                     "suggested_score": probability(others)[other],
-                    "doubt": others[other] - own if len(listed) else others[other],
                     "missing": " ".join(spell(dataset.species[each]) for each in missing)
                     if own > 0
                     else "",
@@ -108,6 +109,24 @@ def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
         rows.append(row)
     table = pd.DataFrame(rows).reindex(columns=["clip", *COLUMNS])
     return table.sort_values("doubt", ascending=False, kind="stable")
+
+
+def _doubts(dataset: Dataset, best: Mapping[int, Floats]) -> dict[int, float]:
+    """Half of how far the best unlisted species stands out, less how far the label does.
+
+    Species differ in how freely they are called, so each is measured against where it is unlisted.
+    """
+    clips = np.array(list(best), np.intp)
+    logits = pd.DataFrame(np.array(list(best.values()), float).reshape(-1, len(dataset.species)))
+    listed, labels = dataset.truth(clips, taught=True), dataset.taught[clips, 0]
+    unlisted = logits.mask(listed)
+    spread = unlisted.std().clip(lower=LEAST_SPREAD).fillna(1)
+    standing = (logits - unlisted.mean().fillna(0)) / spread
+    other = standing.mask(listed).max(axis=1).fillna(0).to_numpy()
+    own = pd.Series(standing.to_numpy()[np.arange(len(clips)), labels]).where(labels >= 0)
+    # A nocall clip is doubtful as far as a species stands out like those that are rightly listed.
+    doubts = np.where(labels >= 0, other / 2 - own, other - own.median())
+    return dict(zip(clips.tolist(), doubts.tolist(), strict=True))
 
 
 def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
@@ -130,7 +149,7 @@ def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> No
             for row in rows[:count].to_dict("records")
         ]
 
-    doubted = table[(table.doubt > 0) & (table.suggested != "") & (table.missing == "")]
+    doubted = table[(table.suggested_score > table.label_score) & (table.missing == "")]
     lacking = table[table.missing != ""].sort_values("suggested_score", ascending=False)
     wrong, missing = cards(doubted), cards(lacking)
     copies = table[table.duplicate_of != ""]

@@ -238,11 +238,15 @@ def test_only_rows_for_whole_recordings_use_their_threshold(birdnd, experiment, 
     (data / "test.csv").write_text("site,row_id,seconds,audio_id\ns,first,5,long\ns,whole,,long\n")
     (data / "sample_submission.csv").unlink(missing_ok=True)
     result = current_classifier(experiment).folder.result
-    for threshold, whole in [(None, "riser"), (39, "nocall")]:
+    for threshold, whole in [
+        (None, "riser"),
+        (39, "nocall"),
+        (-39, "faller hooter piper riser ticker warbler"),
+    ]:
         result.write_text(
             json.dumps(json.loads(result.read_text()) | {"whole_threshold": threshold})
         )
-        birdnd("tune")
+        birdnd("tune", "gate.rule=none")
         birdnd("predict", "--submission", "data.root=data")
         assert list(read_csv(experiment / "submission.csv").birds) == ["riser", whole]
 

@@ -16,7 +16,7 @@ from birdnd.inference.engine import Engine
 from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
 from birdnd.models.model_file import ModelInfo
-from birdnd.nocall.decision import Decision
+from birdnd.nocall.decision import Decision, whole_calls
 from birdnd.report.media import Place
 from birdnd.settings import SubmissionFormat
 from birdnd.terminal import progress_bar
@@ -73,9 +73,9 @@ def answer_rows(
         for row in rows_by_file[file.path]:
             inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
             calls, ungated = verdicts.calls[inside], verdicts.ungated[inside]
-            if row.end_s == math.inf and len(calls) > 1 and decision.whole_threshold is not None:
-                strong = verdicts.logits[inside] > decision.whole_threshold
-                calls, ungated = calls & strong, ungated & strong
+            if row.end_s == math.inf:
+                logits = verdicts.logits[inside]
+                calls, ungated = (whole_calls(logits, each, decision) for each in (calls, ungated))
             answers[row] = (
                 calls.max(axis=0, initial=False),
                 ungated.max(axis=0, initial=False),

@@ -15,12 +15,14 @@ OPEN = 1e9
 LOGIT_LIMIT = 40.0
 # The logit of something that cannot be there, such as a bird in digital silence.
 IMPOSSIBLE = -LOGIT_LIMIT
+# The lengths of the recordings that a threshold for whole ones is tuned on.
+WHOLE_WINDOWS = range(3, 25)
 
 
 class Decision(Frozen):
     """A gate rule with its tuned logits: a threshold per species and a cutoff per group.
 
-    A call for a whole recording must also pass `whole_threshold`. `smoothing` is the share of
+    `whole_threshold` is for naming the birds of a whole recording. `smoothing` is the share of
     each score that comes from the windows beside it.
     """
 
@@ -73,6 +75,17 @@ def decide(logits: Floats, outlier: Floats, group_of: Integers, decision: Decisi
     above = ungated_calls(gated_logits(logits, outlier, group_of, decision.rule), decision)
     vetoed = vetoed_groups(outlier, np.array(decision.cutoffs), group_of, decision.rule)
     return above & ~vetoed[:, group_of]
+
+
+def whole_calls(logits: Floats, calls: Flags, decision: Decision) -> Flags:
+    """Which windows of one recording speak for a species in all of it.
+
+    Past the lengths that it was tuned on, a low threshold would let in ever more false calls.
+    """
+    if decision.whole_threshold is None or len(logits) < WHOLE_WINDOWS[0]:
+        return calls
+    wanted = np.array(decision.thresholds) < OPEN / 2
+    return (logits > decision.whole_threshold) & (wanted if len(logits) in WHOLE_WINDOWS else calls)
 
 
 def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> Flags:

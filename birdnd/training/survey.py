@@ -10,15 +10,15 @@ from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.audio.windows import window_starts
 from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
 from birdnd.models.networks import Network
+from birdnd.nocall.decision import WHOLE_WINDOWS
 from birdnd.nocall.sweep import Tally, best_f1_threshold
 from birdnd.storage import StoredArrays
 from birdnd.training.frames import FrameStore
 from birdnd.training.validation import BATCH_SIZE
 
 # The most active of a bird's recording, and ten minutes of a nocall one.
-MOST_BIRD_WINDOWS, MOST_NOCALL_WINDOWS = 24, 120
-# A threshold for whole recordings needs this many, each of more than this many windows.
-LEAST_LONG_RECORDINGS, LONG_WINDOWS = 20, 2
+MOST_BIRD_WINDOWS, MOST_NOCALL_WINDOWS = WHOLE_WINDOWS[-1], 120
+LEAST_LONG_RECORDINGS, WHOLE_NOCALL_SHARE = 20, 0.2
 CANDIDATES_PER_RECORDING = 20
 
 
@@ -43,17 +43,21 @@ class Survey(StoredArrays):
         rows = {
             clip: each
             for clip, each in self.by_clip().items()
-            if each.stop - each.start > LONG_WINDOWS
+            if each.stop - each.start >= WHOLE_WINDOWS[0]
         }
         if (dataset.primary[list(rows)] >= 0).sum() < LEAST_LONG_RECORDINGS:
             return None
         best = np.array([self.logits[each].max(axis=0) for each in rows.values()], np.float64)
         truth = dataset.truth(np.array(list(rows))) & ~np.isnan(best)
+        # With its own birds struck out, each recording also stands in for one without any.
+        weights = np.repeat([1 - WHOLE_NOCALL_SHARE, WHOLE_NOCALL_SHARE], len(best))
+        best = np.vstack([best, np.where(truth, np.nan, best)])
+        truth = np.vstack([truth, np.zeros_like(truth)])
         species = np.argsort(-best, axis=1)[:, :CANDIDATES_PER_RECORDING]
         row = np.arange(len(best)).repeat(species.shape[1])
         scores, correct = best[row, species.ravel()], truth[row, species.ravel()]
         known, present = ~np.isnan(scores), truth.sum(axis=1)
-        tally = Tally(present, 0 * present, 0 * present, np.ones(len(best)))
+        tally = Tally(present, 0 * present, 0 * present, weights)
         threshold = best_f1_threshold(scores[known], row[known], correct[known], tally)
         return threshold if np.isfinite(threshold) else None
 

@@ -102,3 +102,8 @@ def test_a_stranger_counts_by_its_hardest_disguise_and_not_for_its_own_species()
     evidence = group_evidence(validation, np.zeros((6, 0)), [], np.zeros(2, int), 1, 0.6)
     assert evidence.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
     assert evidence.weights == pytest.approx([0.4, 0.4, 0.2])
+
+
+def test_auto_never_takes_the_rule_that_vetoes_other_groups():
+    plain, vetoing = tune_rules(evidence_of(0, detector_skill=4), ["none", "any"], "row_f1")
+    assert best_rule([plain, replace(vetoing, f1=1, checked_f1=1)]) == "none"

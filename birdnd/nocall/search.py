@@ -64,6 +64,8 @@ def best_rule(tuned: Sequence[Tuned]) -> Rule:
         each
         for each in tuned
         if min(each.f1 - plain.f1, each.checked_f1 - plain.checked_f1) >= LEAST_GAIN
+        # It can gain on average by silencing the species of every group but one.
+        and each.decision.rule != "any"
         # A soft gate also changes every score, so it must not rank them worse.
         and (each.auc or 0) >= (plain.auc or 0)
     ]

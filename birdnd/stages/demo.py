@@ -1,5 +1,6 @@
 """`demo`: the whole pipeline on synthetic birds, with nothing to download."""
 
+import shlex
 from collections.abc import Sequence
 
 from birdnd.config import Job
@@ -32,5 +33,9 @@ def main(jobs: Sequence[Job]) -> bool:
         say(f"Writing synthetic birds to {root}")
         write_synthetic_corpus(root)
     whole = run.main(jobs)
+    out = jobs[0].settings().out
+    if len(jobs) == 1:
+        say(f"Open {out / 'report.html'} to see and hear how the model did. Then try:")
+        say("  " + shlex.join(["birdnd", "predict", f"out={out}", f"input={root / 'test_audio'}"]))
     say("Next, with your own recordings: birdnd run data.root=FOLDER")
     return whole

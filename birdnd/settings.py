@@ -296,10 +296,6 @@ class Recipe(Frozen):
         return self.loss.name == "nnpu"
 
 
-class RunSettings(Frozen):
-    arcface: bool
-
-
 class GateSettings(Frozen):
     rule: Literal["auto", Rule]
     detector: Literal["auto", Method]
@@ -360,7 +356,6 @@ class Settings(Recipe):
     refit: RefitSettings
     teacher: TeacherSettings
     detector: DetectorSettings
-    run: RunSettings
     gate: GateSettings
     tune: TuneSettings
     predict: PredictSettings

@@ -20,7 +20,6 @@ TINY = [
     *SMALL_MEL,
     "split.folds=5",
     "split.fold=0",
-    "run.arcface=false",
     "backbone=test_resnet",
     "backbone.pretrained=false",
     "device=cpu",

@@ -33,7 +33,9 @@ def test_each_recipe_gets_a_row_whose_test_figures_are_those_of_evaluate(birdnd,
     ]
     assert "q=0.1" in said and "q=0.3" in said
     gates = rows.drop("")
-    assert gates.drop(columns=["experiment", "false_calls_removed"]).notna().all(axis=None)
+    assert (
+        gates.drop(columns=["experiment", "tuning", "false_calls_removed"]).notna().all(axis=None)
+    )
     np.testing.assert_allclose(gates.change, gates.row_f1 - rows.row_f1[""], atol=1e-5)
     for row, keys in [
         ("", ["gate.rule=none"]),

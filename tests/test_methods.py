@@ -150,13 +150,6 @@ def test_tune_chooses_among_methods_unless_one_is_named(birdnd, experiment):
     assert "only read" in birdnd("evaluate", "detector=oe", f"model={MODEL}", status=2).err
 
 
-def test_run_also_tries_arcface_unless_the_detector_is_chosen(birdnd, data):
-    line = ("run", *QUICK, "run.arcface=true", "report.clips=0")
-    birdnd(*line, "detector.trunk=shared")
-    assert not runs_in(MODEL.parent, "detector-arcface")
-    assert "Nocall methods" in birdnd(*line).out and runs_in(MODEL.parent, "detector-arcface")
-
-
 def test_a_group_is_gated_only_once_all_its_species_have_a_network(birdnd, experiment):
     birdnd("train", "detector", *QUICK, "detector=per_species", "detector.trunk=own", "group=A")
     assert "group B, C" in birdnd("tune", "detector=per_species").out

@@ -156,7 +156,7 @@ def test_bad_options_are_refused_before_scoring(birdnd, model, tmp_path, key, te
 @pytest.mark.parametrize("rule", ["routed", "all", "any", "soft"])
 def test_removed_calls_are_the_rest_and_have_reasons(predict, cards, model, rule):
     rewrite_decisions(model, "strict.safetensors", cutoffs=(0, 0, 0))
-    keys = ("model=strict.safetensors", "predict.threshold=0.001", "predict.removed=true")
+    keys = ("model=strict.safetensors", "predict.threshold=0.02", "predict.removed=true")
     everything, _ = predict(*keys, "gate.rule=none")
     kept, _ = predict(*keys, f"gate.rule={rule}")
     removed = read_csv(FOUND / "removed.csv")

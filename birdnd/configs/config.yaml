@@ -79,9 +79,6 @@ teacher:
   output: null
   weight: 8
 
-run:
-  arcface: true
-
 gate:
   rule: auto
   detector: auto

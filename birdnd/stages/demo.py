@@ -18,7 +18,6 @@ DEFAULTS = {
     "backbone.pretrained": "false",
     "mel.bands": "64",
     "split.fold": "0",
-    "run.arcface": "false",
     "train.steps": "300",
     "detector.train.steps": "60",
 }

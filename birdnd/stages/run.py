@@ -28,14 +28,11 @@ from birdnd.storage import exclusive
 from birdnd.terminal import say
 from birdnd.training import team
 
-DETECTOR_CHOICES = ("detector", "detector.trunk", "gate.detector")
-
 
 @dataclass(frozen=True)
 class _Task:
     classifier: Settings
     detector: Settings
-    rival: Settings | None
     test: TestSet | None
     answers: Answers | None
 
@@ -78,15 +75,7 @@ def _checked(job: Job) -> _Task:
     answers = read_answers(path) if classifier.labels or (test and path.is_file()) else None
     if test and test.rows and answers and not answers.is_pairs:
         answers.of(test.rows, ())
-    return _Task(classifier, detector, _rival(job, detector), test, answers)
-
-
-def _rival(job: Job, detector: Settings) -> Settings | None:
-    """ArcFace, for `tune` to choose from too, unless the user has said how to detect nocall."""
-    if not detector.run.arcface or any(key in job.overrides for key in DETECTOR_CHOICES):
-        return None
-    rival = _settings(Job({**job.overrides, "detector": "arcface"}, job.swept), "detector")
-    return None if rival.loss.name == "nnpu" else rival
+    return _Task(classifier, detector, test, answers)
 
 
 def _settings(job: Job, role: Role) -> Settings:
@@ -108,8 +97,6 @@ def _train(task: _Task, prepared: Prepared) -> Run:
     parent = classifier if shares_trunk(task.detector) else None
     for part in network_scopes(task.detector.detector, dataset.group_of):
         train(task.detector, dataset, part, parent)
-    if task.rival and len(dataset.species) > 1:
-        train(task.rival, dataset, "arcface", None)
     return classifier
 
 

@@ -54,6 +54,8 @@ def check_detector(settings: Settings, dataset: Dataset) -> None:
         )
     if settings.detector.name == "arcface" and len(dataset.species) < 2:
         raise InputError("arcface tells species apart, so it needs two. Set another detector=.")
+    if settings.detector.name == "arcface" and settings.split.fold == "all":
+        warn("ArcFace's cutoffs carry over badly from the folds. Prefer split.fold=0 with it.")
     if settings.detector.name == "arcface" and settings.loss.name == "nnpu":
         raise InputError(
             "nnPU needs a choice of two classes, which arcface lacks. Set another loss=."

@@ -118,7 +118,6 @@ def decoding_s(folder: Path) -> float:
 
 
 def time_prediction(options: argparse.Namespace, work: Path) -> None:
-    """After the first two inputs, only the faster peer goes on."""
     peers = dict(each.split("=", 1) for each in options.peer)
     sound = field_sound(options.recordings, 600)
     print(
@@ -126,7 +125,7 @@ def time_prediction(options: argparse.Namespace, work: Path) -> None:
         + "|---" * 6
         + "|"
     )
-    for number, case in enumerate(CASES[name] for name in options.cases):
+    for case in (CASES[name] for name in options.cases):
         cards, fewer = work / "cards", work / "fewer"
         write_case(cards, case, sound, case.files)
         own = []
@@ -164,8 +163,6 @@ def time_prediction(options: argparse.Namespace, work: Path) -> None:
         ]
         cells += [f"{others[fastest] / seconds:.1f}" if others else ""]
         print(f"| {' | '.join(cells)} |", flush=True)
-        if number and others:
-            peers = {fastest: peers[fastest]}
         for folder in (cards, fewer):
             shutil.rmtree(folder)
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Samples = NDArray[np.float32]
 
 BLOCK_SAMPLES = 1 << 18
-# libsndfile is fastest on these. It garbles MP3 at block edges and drops the end of a cut FLAC.
+# libsndfile is fastest on these. It garbles MP3 at block edges.
 LIBSNDFILE_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"OggS", b"caff")
 # libsndfile reads a cut file without complaint, and says so only in its log.
 CUT_IN_LOG = re.compile(
@@ -88,11 +89,11 @@ class AudioStream:
         if magic in (b"RIFF", b"RF64") and has_undeclared_sound(file):
             self.damage = "the header gives a wrong size; all of the sound was read"
             return self._ffmpeg_blocks(file, ignore_length="1")
+        if magic == b"fLaC" and not self.start_s:
+            return self._flac_blocks(file)
         if magic in LIBSNDFILE_MAGIC:
             try:
-                # As bytes, because soundfile refuses names that are not valid Unicode.
-                name = os.fsencode(self.path) if os.name == "posix" else self.path
-                sound = soundfile.SoundFile(name)
+                sound = self._open_libsndfile()
             except soundfile.LibsndfileError:
                 return self._ffmpeg_blocks(file)
             for stated, found in CUT_IN_LOG.findall(sound.extra_info):
@@ -106,6 +107,21 @@ class AudioStream:
                 return self._libsndfile_blocks(sound)
             sound.close()
         return self._ffmpeg_blocks(file)
+
+    def _open_libsndfile(self) -> soundfile.SoundFile:
+        # As bytes, because soundfile refuses names that are not valid Unicode.
+        return soundfile.SoundFile(os.fsencode(self.path) if os.name == "posix" else self.path)
+
+    def _flac_blocks(self, file: BinaryIO) -> Iterator[Samples]:
+        """libsndfile while all is well, since it is faster. FFmpeg saves more of a damaged file."""
+        with suppress(soundfile.LibsndfileError):
+            sound = self._open_libsndfile()
+            stated = sound.frames
+            yield from self._libsndfile_blocks(sound)
+            if self.length == stated:
+                return
+        self.damage = ""
+        yield from _skipping(self.length, self._ffmpeg_blocks(file))
 
     def _libsndfile_blocks(self, sound: soundfile.SoundFile) -> Iterator[Samples]:
         with sound:
@@ -154,10 +170,7 @@ class AudioStream:
             source.seek(origin + int((self.start_s - RUN_UP_S) / tick), stream=stream)
         for first in frames:
             early = round((self.start_s - ((first.pts or 0) - origin) * tick) * self.sample_rate)
-            for block in self._as_float(chain([first], frames), stream):
-                if early < len(block):
-                    yield block[max(early, 0) :]
-                early -= len(block)
+            yield from _skipping(early, self._as_float(chain([first], frames), stream))
 
     def _ffmpeg_frames(
         self, source: "av.container.InputContainer", stream: "av.AudioStream"
@@ -250,6 +263,13 @@ class ArrayStream(AudioStream):
             block = self.samples[start : start + BLOCK_SAMPLES].astype(np.float32, copy=False)
             self.length = start + len(block)
             yield self._mono(block)
+
+
+def _skipping(samples: int, blocks: Iterator[Samples]) -> Iterator[Samples]:
+    for block in blocks:
+        if samples < len(block):
+            yield block[max(samples, 0) :]
+        samples -= len(block)
 
 
 def _silence(like: "av.AudioFrame", samples: int) -> Iterator["av.AudioFrame"]:

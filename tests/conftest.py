@@ -102,7 +102,7 @@ def experiment(trained, tmp_path):
 
 @pytest.fixture(scope="session")
 def model(trained):
-    """At even odds: thresholds tuned on a dozen clips would differ from processor to processor."""
+    """With set thresholds: those tuned on a dozen clips differ from processor to processor."""
     path = trained.with_name("model.safetensors")
-    rewrite_decisions(trained / "model.safetensors", path, thresholds=(0.0,) * 6)
+    rewrite_decisions(trained / "model.safetensors", path, thresholds=(1.2,) * 6)
     return path

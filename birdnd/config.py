@@ -75,19 +75,15 @@ class Job:
         return shared | own
 
     def check(self) -> None:
-        used = set()
-        for role in get_args(Role):
-            self.settings(role)
-            used |= set(self._keys_for(role))
-        settings = self.settings()
-        if settings.split.fold != "all" and (
-            idle := [
-                key
-                for key in self.overrides
-                if key.startswith("refit.") and key != "refit.fold_steps"
-            ]
-        ):
-            raise InputError(f"{idle[0]} needs split.fold=all. Add that in a new out=, or drop it.")
+        by_role = {role: self.settings(role) for role in get_args(Role)}
+        refit = [
+            key for key in self.overrides if key.startswith("refit.") and key != "refit.fold_steps"
+        ]
+        if refit and by_role["classifier"].split.fold != "all":
+            raise InputError(
+                f"{refit[0]} needs split.fold=all. Add that in a new out=, or drop it."
+            )
+        used = {key for role in by_role for key in self._keys_for(role)}
         if unused := [key for key in self.overrides if _without_role(key) not in used]:
             raise InputError(f"Neither the classifier nor the detectors use {unused[0]}. Drop it.")
 

@@ -32,7 +32,7 @@ TEXT_KEYS = frozenset(
     {"data.root", "data.noise", "data.nocall", "data.unlabelled", "backbone.file", "split.by"}
     | {"out", "cache", "model", "submission.path", "input", "results", "labels", "group"}
     | {"predict.species", "predict.thresholds", "teacher.file", "teacher.output"}
-    | {"data.reviewed", "review.folder", "export.path"}
+    | {"data.reviewed", "review.folder", "export.path", "data.label_column", "predict.timezone"}
 )
 
 

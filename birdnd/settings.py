@@ -70,6 +70,7 @@ def shown_names(labels: Iterable[str], names: Mapping[str, SpeciesName]) -> dict
 class DataSettings(Frozen):
     root: Location
     layout: Literal["auto", "kaggle", "folders", "annotations"]
+    label_column: str | None
     complete: bool
     channel: Count | None
     noise: Location | None
@@ -321,6 +322,8 @@ class PredictSettings(Frozen):
     merge: bool
     merge_gap_s: NonNegative
     removed: bool
+    timezone: str | None
+    time_from: Literal["header", "name"]
 
     @model_validator(mode="after")
     def _job_exists(self) -> Self:

@@ -13,7 +13,7 @@ from birdnd.corpus.annotated import annotation_files, read_annotations
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection, label_windows
 from birdnd.formats.audacity import read_audacity
-from birdnd.formats.raven import read_raven
+from birdnd.formats.selection_tables import read_raven
 from birdnd.training.batches import classifier_batches
 from birdnd.training.frames import FrameStore
 from birdnd.training.scenes import Scenes

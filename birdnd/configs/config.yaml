@@ -10,6 +10,7 @@ defaults:
 data:
   root: data
   layout: auto
+  label_column: null
   complete: false
   channel: null
   noise: null
@@ -101,6 +102,8 @@ predict:
   merge: false
   merge_gap_s: 0
   removed: false
+  timezone: null
+  time_from: header
 
 submission:
   format: null

@@ -12,7 +12,8 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import UNKNOWN_LABEL, Selection
 from birdnd.formats.audacity import LABEL_LINE, read_audacity
 from birdnd.formats.detections import SCORES_NAME
-from birdnd.formats.raven import LIST_SUFFIX, read_raven
+from birdnd.formats.raven import LIST_SUFFIX
+from birdnd.formats.selection_tables import read_raven
 from birdnd.formats.soundscapes import read_soundscape_labels
 from birdnd.formats.text import normal_text, read_text
 

@@ -1,22 +1,20 @@
 """The user's species list and thresholds, applied to a model's decision rule."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from birdnd.errors import InputError, some_of, suggestion
-from birdnd.formats.text import from_inert, normal_text, read_text
+from birdnd.formats.species_lists import SPECIES_COLUMNS, listed_species
+from birdnd.formats.text import from_inert, normal_text
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import OPEN, Decision
 from birdnd.settings import PredictSettings
 
 if TYPE_CHECKING:
     from birdnd.formats.tables import Table
-
-SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
 
 
 class SpeciesFinder:
@@ -79,7 +77,7 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
         scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
     wanted = None
     if choices.species:
-        wanted = set().union(*finder.require(_listed_species(choices.species), choices.species))
+        wanted = set().union(*finder.require(listed_species(choices.species), choices.species))
     return chosen_decision(decision, scores, wanted).model_copy(
         update={"smoothing": choices.smooth}
     )
@@ -94,19 +92,3 @@ def _read_table(path: Path) -> "Table":
 
 def _logit(score: float) -> float:
     return math.log(score / (1 - score)) if 0 < score < 1 else math.copysign(OPEN, score - 0.5)
-
-
-def _listed_species(value: str) -> list[str]:
-    """Names from a table, from a file with one on each line, or typed with commas between."""
-    path = Path(value).expanduser()
-    if path.suffix.lower() not in (".txt", ".csv", ".tsv") and ("," in value or not path.is_file()):
-        return [name.strip(" '\"") for name in value.strip("[]").split(",")]
-    names = [line.strip(' \t,;"') for line in read_text(path).strip().split("\n")]
-    header = {
-        cell.strip(' "').casefold().replace(" ", "_") for cell in re.split("[,;\t]", names[0])
-    }
-    if header.intersection(SPECIES_COLUMNS):
-        names = list(_read_table(path).column(*SPECIES_COLUMNS))
-    if not any(names):
-        raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
-    return [from_inert(name) for name in names if name]

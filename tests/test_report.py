@@ -131,7 +131,13 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
     for day, own in enumerate(scores.reshape(20, -1), 1):
         began = datetime(2024, 5, day, 23)
         recording = Recording(Path("gone"), "gone", "ok", "", 1, 1, 7_200_000, began, "")
-        report.add(recording, (starts, starts + 5000), np.tile([False, True], (1440, 1)), own)
+        report.add(recording)
+        for piece in np.split(np.arange(1440), [1, 500]):
+            spans = starts[piece], starts[piece] + 5000
+            report.add_windows(
+                recording, spans, np.tile([False, True], (len(piece), 1)), own[piece]
+            )
+    assert (report.files, report.hours) == (20, 40)
     (sample,) = report._samples().values()
     assert len(sample) <= field.KEPT + 1 and sample["score"][0] == scores[-1]
     assert np.median(sample["score"]) == pytest.approx(0.5, abs=0.08)

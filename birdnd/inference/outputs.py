@@ -84,7 +84,8 @@ def write_outputs(
             for table in tables:
                 table.add(recording, detections)
             spans_ms = verdicts.starts_ms, verdicts.ends_ms
-            report.add(recording, spans_ms, verdicts.calls, verdicts.call_scores)
+            report.add(recording)
+            report.add_windows(recording, spans_ms, verdicts.calls, verdicts.call_scores)
             if choices.removed:
                 removed.add(recording, verdicts.removed())
             if "parquet" in formats:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.audio.decode import CORRUPT
 from birdnd.formats.detections import Recording
 from birdnd.report.media import Place, media_of
 from birdnd.report.page import Card, write_page
@@ -60,7 +59,14 @@ class FieldReport:
         self._fresh = 0
         self._rng = np.random.default_rng(0)
 
-    def add(
+    def add(self, recording: Recording) -> None:
+        """Once for each recording, however many pieces its windows come in."""
+        self.files += 1
+        self.hours += recording.duration_ms / HOUR_MS
+        if recording.note:
+            self.problems.append(recording)
+
+    def add_windows(
         self,
         recording: Recording,
         spans_ms: tuple[Integers, Integers],
@@ -68,10 +74,6 @@ class FieldReport:
         scores: Floats,
     ) -> None:
         """calls: [window, species]. `scores` has one for each call."""
-        self.files += 1
-        self.hours += recording.duration_ms / HOUR_MS
-        if recording.note:
-            self.problems.append(recording)
         windows, species = np.nonzero(calls)
         if start := recording.start_time:
             since_midnight_ms = 1000 * (3600 * start.hour + 60 * start.minute + start.second)
@@ -83,9 +85,6 @@ class FieldReport:
         if not len(windows):
             return
         np.add.at(self._counts, species, 1)
-        if recording.note == CORRUPT:
-            # Its times are off, so a clip would be another sound than the one scored.
-            return
         found = np.empty(len(windows), FOUND)
         found["species"], found["score"], found["file"] = species, scores, len(self._sources)
         found["start"], found["end"] = (span[windows] for span in spans_ms)

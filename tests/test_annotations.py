@@ -125,7 +125,7 @@ def test_ravens_fullest_label_column_and_the_chosen_channel_count():
         (RAVEN + "Notes\n1\tv\t1\t1\t2\t0\t9\towl", "utf-8", "has no labels"),
         (RAVEN + "Species\n1\tv\t1\t3\t2\t0\t9\towl", "utf-8", "line 2"),
         (RAVEN + "Species\n1\tv\t1\t1\t2\t0\t9\towl", "utf-16", "not UTF-8"),
-        ("Survey\n" + RAVEN + "Species\n1\tv\t1\t1\t2\t0\t9\towl", "utf-8", "title"),
+        ("Survey\n" + RAVEN + "Species\n1\tv\t1\t3\t2\t0\t9\towl", "utf-8", "line 3"),
         (
             "Begin Time (s)\tEnd Time (s)\tSpecies\tBegin File\n1\t2\ta\tx\n1\t2\ta\ty",
             "utf-8",

@@ -95,8 +95,7 @@ def test_missing_repeated_and_unknown_are_counted(read):
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        ("My birds\n" + CLEAN, "utf-8", "no title above it"),
-        ("My birds,,\n" + CLEAN, "utf-8", "no title above it"),
+        ("My birds\n\n" + CLEAN + "x.ogg,,[]", "utf-8", "line 8: primary_label is empty"),
         (CLEAN, "cp1252", "not UTF-8"),
         (CLEAN, "utf-16", "not UTF-8"),
         (CLEAN + "x.ogg,,[]", "utf-8", "line 6: primary_label is empty"),

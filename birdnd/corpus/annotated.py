@@ -15,7 +15,7 @@ from birdnd.formats.detections import SCORES_NAME
 from birdnd.formats.raven import LIST_SUFFIX
 from birdnd.formats.selection_tables import read_raven
 from birdnd.formats.soundscapes import read_soundscape_labels
-from birdnd.formats.text import normal_text, read_text
+from birdnd.formats.text import normal_text, read_lines
 
 Reader = Callable[[Path], list[Selection]]
 
@@ -114,7 +114,7 @@ def read_annotations(
 def _by_file(table: Path, reader: Reader, channel: int | None) -> dict[str, list[Selection]]:
     # A table of joined files never mentions those in which nothing was selected. Its list does.
     listed = table.with_name(f"{table.name.partition('.')[0]}{LIST_SUFFIX}")
-    names = read_text(listed).split("\n") if listed.is_file() else []
+    names = read_lines(listed) if listed.is_file() else []
     by_file: dict[str, list[Selection]] = {name.strip(): [] for name in names if name.strip()}
     for selection in reader(table):
         own = by_file.setdefault(selection.file, [])

@@ -23,7 +23,7 @@ def training_table(root: Path) -> Path | None:
 
 
 def read_kaggle_corpus(path: Path, split_by: str) -> Listing:
-    table = read_table(path)
+    table = read_table(path, "filename", "primary_label", "ebird_code", "secondary_labels")
     primaries = table.column("ebird_code", "primary_label")
     check_species_count(set(primaries), path)
     filenames = table.column("filename")

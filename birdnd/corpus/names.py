@@ -8,15 +8,17 @@ from birdnd.formats.tables import Table, read_table
 from birdnd.settings import SpeciesName
 
 NAME_TABLES = ("species.csv", "taxonomy.csv")
+CODE_COLUMNS = ("ebird_code", "primary_label", "species_code", "species", "label")
+SCIENTIFIC_COLUMNS = ("scientific_name", "sci_name")
 # BirdNET's labels, such as "Parus major_Great Tit".
 BOTH_NAMES = re.compile(r"([A-Z][a-z]+(?: [a-z-]+)+)_([^_]+)")
 
 
 def names_in_table(table: Table) -> dict[str, SpeciesName]:
-    codes = table.optional("ebird_code", "primary_label", "species_code", "species", "label")
+    codes = table.optional(*CODE_COLUMNS)
     # In 2020's table, the column called species holds the common name.
     common = table.optional("common_name", *(["species"] if table.find("ebird_code") else []))
-    pairs = zip(common, table.optional("scientific_name", "sci_name"), strict=True)
+    pairs = zip(common, table.optional(*SCIENTIFIC_COLUMNS), strict=True)
     return {code: SpeciesName(*pair) for code, pair in zip(codes, pairs, strict=True) if any(pair)}
 
 
@@ -26,5 +28,7 @@ def find_names(root: Path, species: Collection[str]) -> dict[str, SpeciesName]:
     names = {match[0]: SpeciesName(match[2], match[1]) for match in matches}
     for path in (root / name for name in NAME_TABLES):
         if path.is_file():
-            names |= names_in_table(read_table(path))
+            names |= names_in_table(
+                read_table(path, *CODE_COLUMNS, "common_name", *SCIENTIFIC_COLUMNS)
+            )
     return names

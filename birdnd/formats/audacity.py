@@ -8,7 +8,7 @@ from typing import TextIO
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
 from birdnd.formats.detections import Detection, seconds
-from birdnd.formats.text import from_inert, inert, one_line, read_text
+from birdnd.formats.text import from_inert, inert, one_line, read_lines
 
 _TIME = r'[ "]*(-?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?)[ "]*'
 LABEL_LINE = re.compile(rf"{_TIME}\t{_TIME}(?:\t([^\t]*).*)?")
@@ -22,7 +22,7 @@ def write_audacity(file: TextIO, detections: Sequence[Detection]) -> None:
 
 def read_audacity(path: Path) -> list[Selection]:
     selections = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate((line.rstrip("\r\n") for line in read_lines(path)), 1):
         # A line that starts with a backslash holds the frequencies of the label above it.
         if not line.strip() or line.lstrip('"').startswith("\\"):
             continue

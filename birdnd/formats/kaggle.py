@@ -20,6 +20,7 @@ from birdnd.settings import NOCALL, SubmissionFormat
 
 ROW_S = 5
 SAMPLE_NAME = "sample_submission.csv"
+ANSWER_COLUMNS = ("row_id", "birds", "target")
 TEST_FOLDERS = ("test_audio", "test_soundscapes")
 # 2021 names its files <audio id>_<site>_<date>, and leaves the date out of its row ids.
 NAME_2021 = re.compile(r"(\d+_[A-Za-z]+)_\d{8}")
@@ -60,7 +61,7 @@ def read_test_set(root: Path) -> TestSet:
     folders = [root / name for name in TEST_FOLDERS]
     folder = next((folder for folder in folders if folder.is_dir()), folders[0])
     sample_path, table_path = root / SAMPLE_NAME, root / "test.csv"
-    sample = read_table(sample_path) if sample_path.is_file() else None
+    sample = read_table(sample_path, *ANSWER_COLUMNS) if sample_path.is_file() else None
     if sample:
         sample.column("row_id")
     files = find_files(folder)
@@ -78,7 +79,11 @@ def read_test_set(root: Path) -> TestSet:
             )
     if not files or not table_path.is_file():
         return TestSet(folder, files, None, sample)
-    rows = _listed_rows(read_table(table_path), by_stem, folder)
+    rows = _listed_rows(
+        read_table(table_path, "row_id", "audio_id", "file_id", "seconds", "end_time"),
+        by_stem,
+        folder,
+    )
     return TestSet(folder, list(dict.fromkeys(row.path for row in rows)), rows, sample)
 
 
@@ -215,9 +220,18 @@ class Answers:
         return answered, present
 
 
+def refuse_verdicts(table: Table) -> None:
+    if table.find("verdict") and not table.find("row_id"):
+        raise InputError(
+            f"{table.path} holds verdicts on detections, which say nothing of missed birds. "
+            "Give it to `birdnd review` as labels=, and not to `evaluate`."
+        )
+
+
 def read_answers(path: Path) -> Answers:
     """Read a solution in any submission format, with 0 or 1 in place of scores."""
-    table = read_table(path)
+    table = read_table(path, *ANSWER_COLUMNS, "verdict")
+    refuse_verdicts(table)
     row_ids = _row_ids(table)
     if not row_ids:
         raise InputError(f"{path} has no rows. Fill it in, or set labels= to another file.")

@@ -13,7 +13,7 @@ LABEL_COLUMNS = ("Species", "Annotation", "Species Code", "Common Name")
 
 
 def read_raven(path: Path) -> list[Selection]:
-    table = read_table(path)
+    table = read_table(path, "Begin Time (s)", "End Time (s)")
     begins, ends = table.numbers("Begin Time (s)"), table.numbers("End Time (s)")
     if not len(begins):
         return []

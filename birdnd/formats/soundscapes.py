@@ -5,13 +5,13 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from birdnd.arrays import Floats
 from birdnd.formats.annotations import Selection
-from birdnd.formats.kaggle import ROW_S, row_ends
-from birdnd.formats.tables import Table, read_table
+from birdnd.formats.kaggle import ROW_S, refuse_verdicts, row_ends
+from birdnd.formats.tables import read_table
 from birdnd.settings import NOCALL
 
 START_COLUMNS, END_COLUMNS = ("start", "Start Time (s)"), ("end", "End Time (s)")
+LABEL_COLUMNS = ("primary_label", "birds", "species", "Species eBird Code")
 # Each year's table, and the folder of its recordings.
 SOUNDSCAPE_LABELS = {
     "example_test_audio_summary.csv": "example_test_audio",
@@ -22,15 +22,16 @@ SOUNDSCAPE_LABELS = {
 
 def read_soundscape_labels(path: Path) -> list[Selection]:
     """Rows with a start and an end, with their last second, or with only a row id."""
-    table = read_table(path)
+    table = read_table(path, "filename", "row_id", "audio_id", *LABEL_COLUMNS, *START_COLUMNS)
+    refuse_verdicts(table)
     if table.find(*START_COLUMNS) and table.find(*END_COLUMNS):
         files, starts, ends = (
             table.column("filename"),
-            _times(table, START_COLUMNS),
-            _times(table, END_COLUMNS),
+            table.seconds(*START_COLUMNS),
+            table.seconds(*END_COLUMNS),
         )
         table.refuse(ends < starts, str(table.find(*END_COLUMNS)), "lies before the start")
-        cells = table.column("primary_label", "birds", "species", "Species eBird Code", blanks=True)
+        cells = table.column(*LABEL_COLUMNS, blanks=True)
         labels = [[label.strip() for label in cell.split(";") if label.strip()] for cell in cells]
     else:
         cells = table.column("birds", blanks=True)
@@ -56,12 +57,3 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
         for file, start, end, names in zip(files, starts, ends, labels, strict=True)
         for label in names or [NOCALL]
     ]
-
-
-def _times(table: Table, names: tuple[str, ...]) -> Floats:
-    text = table.column(*names)
-    if not text.str.contains(":").any():
-        return table.numbers(*names)
-    times = pd.to_timedelta(text, errors="coerce").dt.total_seconds()
-    table.refuse(times.isna(), str(text.name), "is not a time like 00:01:05. Correct it")
-    return times.to_numpy()

@@ -1,10 +1,10 @@
 """The species that a user wants reported."""
 
-import re
 from pathlib import Path
 
 from birdnd.errors import InputError
-from birdnd.formats.text import from_inert, read_text
+from birdnd.formats.headers import SEPARATOR_LINE, find_header
+from birdnd.formats.text import from_inert, read_lines
 
 SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
 
@@ -14,15 +14,18 @@ def listed_species(value: str) -> list[str]:
     path = Path(value).expanduser()
     if path.suffix.lower() not in (".txt", ".csv", ".tsv") and ("," in value or not path.is_file()):
         return [name.strip(" '\"") for name in value.strip("[]").split(",")]
-    names = [line.strip(' \t,;"') for line in read_text(path).strip().split("\n")]
-    header = {
-        cell.strip(' "').casefold().replace(" ", "_") for cell in re.split("[,;\t]", names[0])
-    }
-    if header.intersection(SPECIES_COLUMNS):
+    lines = read_lines(path)
+    if find_header(lines, SPECIES_COLUMNS):
         # Imported late, so that a plain prediction does not wait for pandas.
         from birdnd.formats.tables import read_table
 
-        names = list(read_table(path).column(*SPECIES_COLUMNS))
+        names = list(read_table(path, *SPECIES_COLUMNS).column(*SPECIES_COLUMNS))
+    else:
+        names = [
+            line.strip(' \t\r\n,;"')
+            for line in lines
+            if not line.startswith("#") and not SEPARATOR_LINE.fullmatch(line)
+        ]
     if not any(names):
         raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
     return [from_inert(name) for name in names if name]

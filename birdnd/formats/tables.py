@@ -1,8 +1,11 @@
 """Reading tables as spreadsheets save them, and writing tables that are safe to open in one."""
 
-import io
+import csv
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +13,16 @@ import pandas as pd
 
 from birdnd.arrays import Flags, Floats
 from birdnd.errors import InputError, some_of
-from birdnd.formats.text import inert, read_text
+from birdnd.formats.headers import Header, find_header, header_key, unpadded, widest_row
+from birdnd.formats.text import clock_seconds, inert, read_lines
 from birdnd.storage import replacing
 
-SEPARATORS = ",;\t|"
+# These tell the header of birdnd's own tables from a title.
+USUAL_COLUMNS = (
+    *("file", "filename", "row_id", "start_s", "end_s", "score", "threshold", "verdict"),
+    *("species", "label", "primary_label", "scientific_name", "common_name", "suggested"),
+)
+STRAY_QUOTE = "a quotation mark opens a cell that runs on over the next rows. Remove it"
 
 
 @dataclass(frozen=True)
@@ -23,16 +32,22 @@ class Table:
     path: Path
     cells: pd.DataFrame
 
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        columns = defaultdict(list)
+        for column in self.cells.columns:
+            columns[header_key(column)].append(column)
+        return columns
+
     def find(self, *names: str) -> str | None:
         """The first of these columns that the table has, however its header is typed."""
         for name in names:
-            found = [
-                column for column in self.cells if _header_key(str(column)) == _header_key(name)
-            ]
+            alike = self._by_key.get(header_key(name), [])
+            found = [column for column in alike if column == name] or alike
             if len(found) > 1:
                 raise InputError(f"{self.path} has {len(found)} columns named {name}. Keep one.")
             if found:
-                return str(found[0])
+                return found[0]
         return None
 
     def column(self, *names: str, blanks: bool = False) -> "pd.Series[str]":
@@ -40,8 +55,8 @@ class Table:
         if column is None:
             header = some_of([repr(name) for name in self.cells if name])
             raise InputError(
-                f"{self.path} has no column {' or '.join(names)}: its first row holds {header}. "
-                "The first row must be the header, with no title above it."
+                f"{self.path} has no column {' or '.join(names)}: its header holds {header}. "
+                "Add that column, or rename the one that is meant."
             )
         values = self.cells[column]
         if not blanks:
@@ -59,10 +74,31 @@ class Table:
     def numbers(self, *names: str, blanks: bool = False) -> Floats:
         """A column of numbers from 0 up, with a decimal point or comma. Blanks become NaN."""
         text = self.column(*names, blanks=blanks)
-        values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
-        bad = (text != "") & ~(np.isfinite(values) & (values >= 0))
-        self.refuse(bad, str(text.name), "is not a plain number from 0 up. Correct it")
-        return values.to_numpy()
+        return self._checked(text, self._plain_numbers(text), "a plain number from 0 up")
+
+    def seconds(self, *names: str) -> Floats:
+        """A column of times in a recording, as seconds or as minutes and seconds."""
+        text = self.column(*names)
+        values = self._plain_numbers(text)
+        unread = np.isnan(values)
+        values[unread] = [clock_seconds(cell) for cell in text[unread]]
+        return self._checked(text, values, "a time such as 71.5 or 1:11.5")
+
+    def _plain_numbers(self, text: "pd.Series[str]") -> Floats:
+        cells = text.tolist()
+        # Beside 12.5, the comma of 1,250 is hardly a decimal one. Nor is the point beside 12,5.
+        for mark, other in (",.", ".,"):
+            grouped = re.compile(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+            if any(other in cell for cell in cells):
+                doubtful = np.array([bool(grouped.fullmatch(cell)) for cell in cells])
+                self.refuse(doubtful, str(text.name), "may have a thousands separator. Remove it")
+        pointed = np.array([cell.replace(",", ".") for cell in cells], object)
+        return np.array(pd.to_numeric(pointed, errors="coerce"), float)
+
+    def _checked(self, text: "pd.Series[str]", values: Floats, wanted: str) -> Floats:
+        bad = (text.to_numpy() != "") & ~(np.isfinite(values) & (values >= 0))
+        self.refuse(bad, str(text.name), f"is not {wanted}. Correct it")
+        return values
 
     def refuse(self, bad: "Flags | pd.Series[bool]", column: str, complaint: str) -> None:
         """Raise for the first row marked in `bad`, if there is one."""
@@ -72,38 +108,69 @@ class Table:
             raise InputError(f"{self.path}, line {line}: {shown} {complaint}.")
 
 
-def _header_key(name: str) -> str:
-    return name.casefold().replace(" ", "_").replace("-", "_")
-
-
-def read_table(path: Path) -> Table:
-    text = read_text(path)
-    body = text.lstrip("\n " + SEPARATORS)
-    if not body:
+def read_table(path: Path, *expected: str) -> Table:
+    """The table below any title. `expected` are column names by which to know its header."""
+    lines = read_lines(path)
+    header = find_header(lines, expected or USUAL_COLUMNS) or widest_row(lines)
+    if header is None:
         raise InputError(f"{path} is empty. It needs a header row.")
-    skipped = text.count("\n", 0, len(text) - len(body))
-    separator = max(SEPARATORS, key=body.partition("\n")[0].count)
+    names, rows = header.names, _rows(path, lines, header)
+    if _has_row_names(lines, header, rows):
+        rows = {line: row[1:] for line, row in rows.items()}
+    for line, row in rows.items():
+        # Cells under a header's empty end have no name, as with remarks beside a table.
+        if len(row) > max(len(names), lines[header.line].count(header.separator) + 1):
+            raise InputError(
+                f"{path}, line {line} has {len(row)} cells, but the header has {len(names)}. "
+                f"Name every column, and put a cell that holds {header.separator!r} in "
+                "double quotes."
+            )
+    filled = [(row + [""] * (len(names) - len(row)))[: len(names)] for row in rows.values()]
+    cells = pd.DataFrame(filled, index=list(rows), columns=names, dtype=str)
+    if "" in names:
+        cells = cells.loc[:, (cells.columns != "") | (cells != "").any().to_numpy()]
+        cells = cells[(cells != "").any(axis="columns")]
+    return Table(path, cells)
+
+
+def _rows(path: Path, lines: Sequence[str], header: Header) -> dict[int, list[str]]:
+    """The filled rows below the header, by the line on which each starts."""
+    # The added line comes back as a row of its own, unless a quotation mark is still open.
+    reader = csv.reader(
+        [*lines[header.line :], "\n"], delimiter=header.separator, skipinitialspace=True
+    )
+    rows, start = {}, header.line
     try:
-        cells = pd.read_csv(
-            io.StringIO(text),
-            sep=separator,
-            header=None,
-            skiprows=skipped,
-            dtype=str,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-        )
-    except pd.errors.ParserError as error:
+        for row in reader:
+            end = header.line + reader.line_num
+            if end > start + 1 and (end > len(lines) or _are_rows(lines[start:end], header)):
+                raise InputError(f"{path}, line {start + 1}: {STRAY_QUOTE}.")
+            # Tables that were joined end to end repeat their header.
+            if (cells := unpadded(row)) and cells != header.names:
+                rows[start + 1] = cells
+            start = end
+    except csv.Error as error:
         raise InputError(
-            f"{path} is not a regular table ({str(error).rpartition('error: ')[2].strip()}). "
-            "The first row must be the header, with no title above it, "
-            "and a cell that holds the separator must be in double quotes."
+            f"{path}, line {start + 1}: a cell is too long, or {STRAY_QUOTE}."
         ) from error
-    cells = cells.apply(lambda column: column.str.strip())
-    cells.index += skipped + 1
-    cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns")
-    return Table(path, cells[(cells != "").any(axis="columns")])
+    return rows
+
+
+def _are_rows(lines: Sequence[str], header: Header) -> bool:
+    """Whether these lines are whole rows, and not one row with a line break in a cell."""
+    least = max(len(header.names) - 1, 1)
+    return sum(line.count(header.separator) >= least for line in lines) > 1
+
+
+def _has_row_names(lines: Sequence[str], header: Header, rows: dict[int, list[str]]) -> bool:
+    """R's write.table starts each row with its number, and gives that column no name."""
+    number = re.compile(r'"?\d+"?\t' if header.separator == "\t" else r'"\d+"')
+    return any(len(row) == len(header.names) + 1 for row in rows.values()) and all(
+        number.match(lines[line - 1])
+        and lines[line - 1].count(header.separator) >= len(header.names)
+        and not lines[header.line].rstrip("\r\n").endswith(header.separator)
+        for line in rows
+    )
 
 
 def write_table(
@@ -111,11 +178,15 @@ def write_table(
 ) -> None:
     """Write a CSV file whole or not at all. `text` are the columns that hold the user's text."""
     safe = table.assign(**{column: table[column].map(inert) for column in text})
+    texts = [*safe.columns, *safe.select_dtypes(exclude="number").to_numpy().ravel()]
+    # Before Python 3.13 a carriage return gets no quotes by itself, and would end its row.
+    has_return = any("\r" in cell for cell in texts if isinstance(cell, str))
     with replacing(path) as temporary:
         safe.to_csv(
             temporary,
             index=False,
             float_format=float_format,
             lineterminator="\n",
+            quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
             errors="backslashreplace",
         )

@@ -1,15 +1,21 @@
+import json
 import re
 import shutil
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from birdnd.audio.excerpts import read_excerpt
 from birdnd.formats.detections import Recording
+from birdnd.formats.figures import figure
 from birdnd.report import field
+from birdnd.report.clocks import clock_hours
 from birdnd.report.comparison import Comparison
 from birdnd.report.media import Place
 from tests.support import QUICK, decode, encode, read_csv, runs_in, settings_of, songs, write_audio
@@ -87,6 +93,161 @@ def test_from_marking_detections_to_new_thresholds_and_training(
     added = split[split.file.str.startswith("data.reviewed")]
     assert sorted(added.birds) == ["", "", "nocall", "nocall", "riser", "riser"]
     assert added.fold.nunique() == 1 and runs_in(Path("outputs/default"))
+
+
+def marks(page):
+    """A letter for each card."""
+    letter = "card => card.querySelector('[aria-pressed=true]')?.value[0] ?? '-'"
+    return "".join(page.locator(".card").evaluate_all(f"cards => cards.map({letter})"))
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def click(page, card, verdict):
+    page.locator(".card").nth(card).locator(f"[value={verdict}]").click()
+
+
+def saved(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    return read_csv(download.value.path())
+
+
+@pytest.fixture
+def report(predict, cards):
+    """Write a report of six detections, and return its path."""
+
+    def write(*keys):
+        predict("predict.species=riser,warbler", *keys, status=3)
+        return "found/report.html"
+
+    return write
+
+
+def test_two_tabs_keep_each_others_verdicts(report, visit):
+    path = report()
+    older, newer = visit(path), visit(path)
+    press(newer, *"jrwn")
+    older.wait_for_function("() => progress.textContent.startsWith('3')")
+    click(older, 4, "wrong")
+    click(older, 0, "right")
+    newer.wait_for_function(
+        "() => !document.querySelector('.card:first-child [aria-pressed=true]')"
+    )
+    assert marks(older) == marks(newer) == marks(visit(path)) == "-wn-w-"
+    assert list(saved(older).verdict) == ["wrong", "nocall", "wrong"]
+
+
+def test_the_saved_table_has_the_verdicts_on_cards_of_earlier_reports(report, visit):
+    first = visit(report())
+    press(first, *"jrwnrwn")
+    everything = saved(first).sort_values("start_s", ignore_index=True)
+    later = visit(report("report.clips=1"))
+    assert marks(later) == "rr" and "4 in other reports" in later.inner_text(".toolbar")
+    assert saved(later).sort_values("start_s", ignore_index=True).equals(everything)
+
+
+def test_verdicts_that_a_page_of_format_1_stored_are_shown_and_saved(report, visit):
+    page = visit(report())
+    stored = {}
+    for card in page.locator(".card").all():
+        facts = [card.get_attribute(f"data-{name}") for name in ("file", "start", "end", "species")]
+        stored[json.dumps([*facts, card.get_attribute("data-score")])] = "wrong"
+    key = f"birdnd verdicts {Path('cards').absolute()}"
+    page.evaluate("entry => localStorage.setItem(...entry)", [key, json.dumps(stored)])
+    page.reload()
+    assert marks(page) == "wwwwww"
+    click(page, 1, "right")
+    click(page, 2, "wrong")
+    later = visit(report("report.clips=1"))
+    assert marks(later) == "ww"
+    assert sorted(saved(later).verdict) == ["right", *["wrong"] * 4]
+
+
+def test_a_verdict_is_not_shown_on_another_recording_of_the_same_name(report, visit):
+    press(visit(report()), *"jrrrrrr")
+    write_audio(f"cards/{AWKWARD}", songs("riser", None, "riser", seed=1))
+    page = visit(report())
+    assert marks(page) == "--" and len(saved(page)) == 6
+
+
+def test_u_undoes_the_last_marks_and_no_other(report, visit):
+    page = visit(report())
+    press(page, *"jrrrkkkw")
+    assert marks(page) == "wrr---"
+    press(page, "u")
+    assert marks(page) == "rrr---"
+    press(page, "u", "n")
+    assert marks(page) == "rrn---"
+    page.reload()
+    press(page, "j", "u")
+    assert marks(page) == "rrn---"
+    press(page, "Delete")
+    assert marks(page) == "-rn---"
+
+
+def test_keys_mark_only_a_card_in_view(report, visit):
+    page = visit(report())
+    page.set_viewport_size({"width": 360, "height": 500})
+    press(page, "j")
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    press(page, "w")
+    assert marks(page) == "------"
+    press(page, "w")
+    assert marks(page) in ("----w-", "-----w")
+
+
+def test_verdicts_can_be_saved_where_the_browser_stores_nothing(report, visit):
+    page = visit(report())
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error(); }; }")
+    press(page, *"jrw")
+    assert list(saved(page).verdict) == ["right", "wrong"]
+
+
+def test_the_report_says_when_clocks_differ_or_are_missing(predict):
+    for name in ("20240501_120000Z", "20240501_050000-0700", "20240501_050000", "undated"):
+        write_audio(f"cards/{name}.wav", songs("riser"))
+    predict("report.clips=0")
+    page = Path("found/report.html").read_text()
+    wanted = ["1 in UTC-07:00", "1 in no stated zone", "predict.timezone", "hour: 1 of 4"]
+    assert [text for text in wanted if text not in page] == []
+
+
+def test_one_zone_is_one_clock_in_summer_and_winter():
+    report = field.FieldReport(["a"], settings_of().mel)
+    for month in (1, 7):
+        began = datetime(2024, month, 1, tzinfo=ZoneInfo("Europe/Paris"))
+        report.add(Recording(Path("a"), "a", "ok", "", 1, 1, 1000, began, ""))
+    report.add(Recording(Path("b"), "b", "failed", "empty", 0, 0, 0, None, ""))
+    assert report.clock_notes() == []
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [("Europe/Paris", (3, 30)), ("Europe/Paris", (10, 26)), ("Australia/Lord_Howe", (10, 5))],
+)
+@given(st.integers(0, 36 * 3_600_000))
+def test_windows_fall_in_the_hour_of_the_local_clock_as_summer_time_changes(zone, day, start_ms):
+    began = datetime(2024, *day, tzinfo=UTC) + timedelta(milliseconds=start_ms)
+    offsets_ms, local = 437_000 * np.arange(200), began.astimezone(ZoneInfo(zone))
+    times = [
+        (began + timedelta(0, 0, 0, ms)).astimezone(local.tzinfo) for ms in offsets_ms.tolist()
+    ]
+    expected = [24 * (each.date() - local.date()).days + each.hour for each in times]
+    assert clock_hours(local, offsets_ms).tolist() == expected
+
+
+@given(st.floats(0, 16))
+def test_a_score_under_1_never_reads_as_1(nines):
+    assert float(figure(1 - 10**-nines)) < 1 and float(figure(1 - 10**-nines, ".2f")) < 1
+
+
+def test_a_score_gets_only_the_decimals_that_it_needs():
+    scores = (0.999886, 0.9994, 0.5, 1)
+    assert [figure(each) for each in scores] == ["0.999886", "0.999", "0.500", "1.000"]
 
 
 def test_names_stay_text_and_the_pages_fit_a_phone(birdnd, predict, cards, experiment, visit):

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Floats, Integers
+from birdnd.errors import some_of
 from birdnd.formats.detections import Recording
+from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours
 from birdnd.report.media import Place, media_of
 from birdnd.report.page import Card, write_page
 from birdnd.settings import MelSettings
@@ -32,7 +34,6 @@ KEPT, COMPACT_AT = 500, 200_000
 LEAST_CLIPS, CLIPS_PER_HOUR, MOST_CLIPS, MOST_CLIPS_EACH = 24, 6, 270, 20
 MOST_DAY_COLUMNS, FURTHEST_DAYS = 90, 3653
 MOST_PROBLEMS = 200
-HOUR_MS = 3_600_000
 
 
 class SpeciesRow(NamedTuple):
@@ -50,6 +51,7 @@ class FieldReport:
         self.files = 0
         self.hours = 0.0
         self.problems: list[Recording] = []
+        self._clocks = Clocks()
         self._counts = np.zeros(len(species), np.intp)
         # Windows with a call of each species, and in the last place all windows heard.
         self._by_hour = np.zeros((24, len(species) + 1))
@@ -65,6 +67,12 @@ class FieldReport:
         self.hours += recording.duration_ms / HOUR_MS
         if recording.note:
             self.problems.append(recording)
+        if recording.length:
+            self._clocks.add(recording.start_time)
+
+    def clock_notes(self) -> list[str]:
+        """Sentences on clocks that differ, and on recordings without a time."""
+        return self._clocks.notes()
 
     def add_windows(
         self,
@@ -76,8 +84,7 @@ class FieldReport:
         """calls: [window, species]. `scores` has one for each call."""
         windows, species = np.nonzero(calls)
         if start := recording.start_time:
-            since_midnight_ms = 1000 * (3600 * start.hour + 60 * start.minute + start.second)
-            hours = (since_midnight_ms + spans_ms[0]) // HOUR_MS
+            hours = clock_hours(start, spans_ms[0])
             for hour in np.unique(hours).tolist():
                 heard = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
                 self._by_hour[hour % 24] += heard
@@ -113,8 +120,20 @@ class FieldReport:
         names: Mapping[str, str],
         clips_each: int | None,
         channel: int | None,
+        *,
+        thresholds: Mapping[str, float],
+        tuned: Mapping[str, float] | None = None,
+        scorer: str = "",
+        model_file: Path | None = None,
         **about: Any,
     ) -> None:
+        """`thresholds` are those in force, and `tuned` the model's own.
+
+        The saved verdicts name the `scorer` and its `model_file`, for `review` to go by.
+        """
+        switched_off = [
+            names[label] for label, own in (tuned or {}).items() if own < 1 <= thresholds[label]
+        ]
         samples = self._samples()
         order = np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)].tolist()
         shares = self._share_out(order) if clips_each is None else dict.fromkeys(order, clips_each)
@@ -140,6 +159,11 @@ class FieldReport:
             media=media_of(places, self.mel, channel),
             stamps={place.path: sound_stamp(place.path) for place in places},
             channel=channel,
+            thresholds=thresholds,
+            switched_off=some_of(switched_off),
+            scorer=scorer,
+            model_file=model_file,
+            zone=self._clocks.common_zone,
             days_left_out=len(self._by_day) - len(self._credible_days()),
             days=days,
             days_per_bar=step,

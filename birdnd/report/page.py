@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from birdnd.arrays import Floats
+from birdnd.formats.figures import figure
 from birdnd.report.media import Place
 from birdnd.storage import write_bytes
 
@@ -40,7 +41,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
 
 
 def _figure(value: float | None, spec: str = ".2f") -> str:
-    return "n/a" if value is None or math.isnan(value) else format(value, spec)
+    return "n/a" if value is None or math.isnan(value) else figure(value, spec)
 
 
 def _clock(seconds: float) -> str:

@@ -1,59 +1,84 @@
+const COLUMNS = "file,start_s,end_s,species,score,verdict,input,threshold,channel,sound,model,model_file,gate".split(",");
 const review = document.getElementById("review");
 const cards = [...review.querySelectorAll(".card")];
+const toolbar = review.querySelector(".toolbar");
 const saveButton = document.getElementById("save");
-// Verdicts outlive the page, so a later report of the same input shows those of its cards.
-const storageKey = `birdnd verdicts ${review.dataset.input}`;
-const idOf = ({ dataset }) => JSON.stringify([dataset.file, dataset.start, dataset.end, dataset.species, dataset.score]);
-let verdicts = {};
+const verdicts = new Verdicts(review.dataset.input);
+const rows = new Map(
+  cards.map((card) => {
+    const { file, start, end, species, score, threshold, stamp } = card.dataset;
+    return [card, { ...review.dataset, file, start_s: start, end_s: end, species, score, threshold, sound: stamp }];
+  }),
+);
+const idOf = (card) => Verdicts.id(rows.get(card));
+const marked = () => verdicts.all([...rows.values()]);
+const undoable = [];
 let current = cards[0];
 let unsaved = false;
-try {
-  verdicts = JSON.parse(localStorage.getItem(storageKey)) ?? {};
-} catch {
-  // Without storage, they last until the page is closed.
-}
 
 function show() {
+  const all = marked();
   for (const card of cards) {
+    const verdict = all.get(idOf(card))?.verdict;
     for (const button of card.querySelectorAll(".verdicts button")) {
-      button.setAttribute("aria-pressed", button.value === verdicts[idOf(card)]);
+      button.setAttribute("aria-pressed", button.value === verdict);
     }
   }
-  const marked = cards.filter((card) => verdicts[idOf(card)]).length;
-  document.getElementById("progress").textContent = `${marked} of ${cards.length} marked`;
-  saveButton.disabled = !marked;
+  const here = cards.filter((card) => all.has(idOf(card))).length;
+  document.getElementById("progress").textContent = `${here} of ${cards.length} marked`;
+  document.getElementById("others").textContent = all.size > here ? `and ${all.size - here} in other reports` : "";
+  saveButton.disabled = !all.size;
 }
 
-function mark(card, verdict) {
-  verdicts[idOf(card)] = verdict;
+function verdictOn(card) {
+  return marked().get(idOf(card))?.verdict ?? "";
+}
+
+function record(card, verdict) {
+  verdicts.set(rows.get(card), verdict);
   unsaved = true;
-  try {
-    localStorage.setItem(storageKey, JSON.stringify(verdicts));
-  } catch {
-    // As above.
-  }
   show();
 }
 
-function move(step) {
-  const next = cards[cards.indexOf(current) + step];
-  if (!next) return;
-  next.querySelector(".play").focus();
-  next.scrollIntoView({ block: "nearest" });
-  play(next.querySelector(".play"));
+function mark(card, verdict) {
+  undoable.push({ card, before: verdictOn(card), after: verdict });
+  record(card, verdict);
+}
+
+function undo() {
+  const { card, before, after } = undoable.pop() ?? {};
+  if (!card) return;
+  visit(card);
+  // Another tab may have marked it since.
+  if (verdictOn(card) === after) record(card, before);
+}
+
+function isInView(card) {
+  const { top, bottom } = card.querySelector(".play").getBoundingClientRect();
+  const middle = (top + bottom) / 2;
+  return middle > toolbar.getBoundingClientRect().bottom && middle < innerHeight;
+}
+
+function visit(card) {
+  if (!card) return;
+  card.querySelector(".play").focus({ preventScroll: true });
+  card.scrollIntoView({ block: "nearest" });
+  play(card.querySelector(".play"));
 }
 
 function save() {
   // A leading apostrophe keeps a spreadsheet from running text as a formula.
-  const cell = (text) => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
-  const { input, channel } = review.dataset;
-  const rows = cards
-    .filter((card) => verdicts[idOf(card)])
-    .map((card) => [...JSON.parse(idOf(card)), verdicts[idOf(card)], input, card.dataset.threshold, channel, card.dataset.stamp]);
-  const header = "file,start_s,end_s,species,score,verdict,input,threshold,channel,sound";
-  const table = [header, ...rows.map((row) => row.map(cell).join(",")), ""].join("\n");
+  const cell = (text = "") => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
+  const all = marked();
+  // This report's verdicts come last, with the scores of its own model.
+  for (const card of cards) {
+    const [stored, own] = [all.get(idOf(card)), rows.get(card)];
+    if (!all.delete(idOf(card))) continue;
+    all.set(idOf(card), stored.model === own.model ? stored : { ...own, verdict: stored.verdict });
+  }
+  const lines = [...all.values()].map((row) => COLUMNS.map((name) => cell(row[name])).join(","));
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([table], { type: "text/csv" }));
+  link.href = URL.createObjectURL(new Blob([[COLUMNS.join(","), ...lines, ""].join("\n")], { type: "text/csv" }));
   link.download = "verdicts.csv";
   link.click();
   unsaved = false;
@@ -65,30 +90,35 @@ review.addEventListener("focusin", ({ target }) => {
 review.addEventListener("click", ({ target }) => {
   if (!target.matches(".verdicts button")) return;
   const card = target.closest(".card");
-  mark(card, target.ariaPressed === "true" ? undefined : target.value);
+  mark(card, target.getAttribute("aria-pressed") === "true" ? "" : target.value);
   // So that Space plays, and does not press this button again.
   card.querySelector(".play").focus({ preventScroll: true });
 });
 saveButton.addEventListener("click", save);
+addEventListener("storage", show);
 addEventListener("hashchange", () => document.querySelector(":target .play")?.focus());
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
-  const verdict = { r: "right", w: "wrong", n: "nocall" }[key];
+  const verdict = { r: "right", w: "wrong", n: "nocall", delete: "", backspace: "" }[key];
   const step = { j: 1, arrowright: 1, k: -1, arrowleft: -1 }[key];
+  const hasFocus = current.contains(document.activeElement);
+  const pressesUnseen = [" ", "enter"].includes(key) && hasFocus && !isInView(current);
   if (key === "s") {
     if (!saveButton.disabled) save();
-  } else if (!verdict && !step && key !== "u") {
+  } else if (key === "u") {
+    if (!event.repeat) undo();
+  } else if (verdict === undefined && !step && !pressesUnseen) {
     return;
-  } else if (!current.contains(document.activeElement)) {
-    // Nothing is marked unseen: the first key only goes to the card.
-    move(0);
+  } else if (!hasFocus || !isInView(current)) {
+    // Nothing is marked unseen: this key only goes to a card.
+    visit([current, ...cards].find(isInView) ?? current);
   } else if (step) {
-    move(step);
+    visit(cards[cards.indexOf(current) + step]);
   } else if (!event.repeat) {
     mark(current, verdict);
-    if (verdict) move(1);
+    if (verdict) visit(cards[cards.indexOf(current) + 1]);
   }
   event.preventDefault();
 });

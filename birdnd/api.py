@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from birdnd.inference.engine import Engine
 from birdnd.inference.scoring import score_files
 from birdnd.models.model_file import read_model
 from birdnd.nocall.decision import probability
-from birdnd.settings import Rule
+from birdnd.settings import Purpose, Rule
 
 Audio = str | os.PathLike[str] | NDArray[Any]
 WINDOW = ["file", "start_s", "end_s"]
@@ -37,14 +37,17 @@ class Model:
         path: str | os.PathLike[str],
         gate: Rule | Literal["auto"] | None = None,
         device: str = "auto",
+        tuned_for: Purpose = "field",
     ) -> None:
         model = read_model(Path(path).expanduser())
         self._info = info = model.info
-        asked = gate or info.gate.rule
-        rule = info.best_rule if asked == "auto" else asked
-        if rule not in info.decisions:
+        if tuned_for not in get_args(Purpose):
+            raise InputError("tuned_for is 'field' or 'submission'.")
+        rule = gate or info.gate.rule
+        decision = info.decision(rule, tuned_for)
+        if decision is None:
             raise InputError(f"{path} has no gate {rule}. Choose from {', '.join(info.decisions)}.")
-        self._engine = Engine(model, info.decisions[rule], device)
+        self._engine = Engine(model, decision, device)
 
     @property
     def species(self) -> tuple[str, ...]:

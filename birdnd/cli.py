@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from birdnd.errors import InputError, suggestion
+from birdnd.errors import InputError, file_error, suggestion, without_controls
 from birdnd.usage import COMMANDS, help_text
 
 DONE, BAD_INPUT, UNREADABLE_FILES, INTERRUPTED = 0, 2, 3, 130
@@ -21,11 +21,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         message = str(error)
     except OSError as error:
-        message = f"{error}. Check the path, its permissions and the free space, then run again."
+        message = file_error(error)
     except KeyboardInterrupt:
         print("birdnd: interrupted. The same command goes on where it stopped.", file=sys.stderr)
         return INTERRUPTED
-    print(f"birdnd: {message}", file=sys.stderr)
+    print(f"birdnd: {without_controls(message)}", file=sys.stderr)
     return BAD_INPUT
 
 

@@ -1,5 +1,6 @@
 """From Hydra overrides to validated settings, one job for each point of a sweep."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Literal, cast, get_args
 
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import RangeSweep
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -17,13 +19,16 @@ from pydantic import ValidationError
 
 from birdnd.errors import InputError, suggestion
 from birdnd.experiment.record import recorded_keys
-from birdnd.settings import Recipe, Settings, flattened
+from birdnd.settings import MelSettings, Recipe, Settings, flattened
 from birdnd.storage import digest
 
 Role = Literal["classifier", "detector"]
 
 # Set for a process that a launcher has started, to the number of the job that it is to do.
 PART_VARIABLE = "BIRDND_JOB"
+MOST_JOBS = 1000
+# Beyond these, the frames of an hour or the filters of one frame fill a computer's memory.
+MOST_FRAMES_PER_S, LONGEST_FFT_S = 2000, 0.25
 CONFIGS = Path(__file__).with_name("configs")
 GROUPS = ("backbone", "loss", "augment", "detector", "preset")
 ROLE_KEY = re.compile(rf"(classifier|detector)\.((?:{'|'.join(Recipe.model_fields)})(?:\..+)?)")
@@ -76,6 +81,8 @@ class Job:
 
     def check(self) -> None:
         by_role = {role: self.settings(role) for role in get_args(Role)}
+        if any(key.startswith("mel.") for key in self.overrides):
+            _check_cost(by_role["classifier"].mel)
         refit = [
             key for key in self.overrides if key.startswith("refit.") and key != "refit.fold_steps"
         ]
@@ -107,12 +114,38 @@ def parse_jobs(arguments: Sequence[str], sweep: bool) -> list[Job]:
     swept = tuple(key for key, values in choices.items() if len(values) > 1)
     if swept and not sweep:
         raise InputError(f"{swept[0]} has several values. Add -m to sweep over them.")
+    if math.prod(map(len, choices.values())) > MOST_JOBS:
+        raise _too_many_jobs()
     jobs = [
-        Job(dict(zip(choices, each, strict=True)), swept) for each in product(*choices.values())
+        Job(_with_implied(dict(zip(choices, each, strict=True))), swept)
+        for each in product(*choices.values())
     ]
     for job in jobs:
         job.check()
     return jobs
+
+
+def _too_many_jobs() -> InputError:
+    return InputError(f"A sweep can have up to {MOST_JOBS} jobs. Give fewer values.")
+
+
+def _with_implied(overrides: dict[str, str]) -> dict[str, str]:
+    """Someone who names one share of nocall means it for field audio too."""
+    share = overrides.get("tune.nocall_share")
+    return {"tune.field_nocall_share": share, **overrides} if share else overrides
+
+
+def _check_cost(mel: MelSettings) -> None:
+    if 1 / mel.frame_s > MOST_FRAMES_PER_S:
+        raise InputError(
+            f"mel.hop_size={mel.hop_size} gives {1 / mel.frame_s:.0f} frames a second, and the "
+            f"limit is {MOST_FRAMES_PER_S}. Raise it."
+        )
+    if mel.fft_size / mel.sample_rate > LONGEST_FFT_S:
+        raise InputError(
+            f"mel.fft_size={mel.fft_size} lasts {mel.fft_size / mel.sample_rate:g} s at "
+            f"mel.sample_rate={mel.sample_rate}, and the limit is {LONGEST_FFT_S} s. Lower it."
+        )
 
 
 def parts_of(jobs: Sequence[Job]) -> Iterator[Job]:
@@ -126,7 +159,7 @@ def _choices(key: str, value: str, sweep: bool) -> list[str]:
     if not value:
         raise InputError(f"{key}= has no value. Give one, or leave the key out.")
     if key == "predict.formats":
-        return [f"[{value.strip('[]')}]"]
+        return ["[]" if value == "none" else f"[{value.strip('[]')}]"]
     if _without_role(key) in TEXT_KEYS:
         if len(value) > 2 and value[0] == value[-1] in "'\"" and value[0] not in value[1:-1]:
             return [value[1:-1]]
@@ -136,6 +169,11 @@ def _choices(key: str, value: str, sweep: bool) -> list[str]:
         return [part.strip("'\"") for part in value.split(",")] if listed else [value]
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
+        if isinstance(span := parsed.value(), RangeSweep):
+            if not span.step:
+                raise InputError(f"{key}={value} would never end. Give a step other than 0.")
+            if ((span.stop or 0) - (span.start or 0)) / span.step > MOST_JOBS:
+                raise _too_many_jobs()
         if parsed.is_sweep_override():
             return list(parsed.sweep_string_iterator())
     except HydraException as error:

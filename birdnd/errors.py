@@ -1,13 +1,22 @@
 """Errors that are the user's to fix, shown without a traceback."""
 
 import difflib
+import errno
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+# In a file's name or a label, these could move the cursor, recolour or reorder the screen.
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 class InputError(Exception):
     """A bad call or bad input. The message names the cause and the remedy."""
+
+
+def without_controls(text: str) -> str:
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -22,9 +31,22 @@ def some_of(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def database_error(path: Path, error: sqlite3.DatabaseError, deletable: Path) -> InputError:
-    if isinstance(error, sqlite3.OperationalError):
-        return InputError(
-            f"{path}: {error}. Check its permissions and the free space, then run again."
-        )
-    return InputError(f"{path} is damaged ({error}). Delete {deletable}, which is then made again.")
+def file_error(error: OSError) -> str:
+    """What the system refused, with the likeliest remedy."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "Free some space on that disk"
+    elif isinstance(error, PermissionError):
+        # Windows refuses to replace a file that another program has open.
+        remedy = "If it is open in a program such as Excel, close it. If not, check its permissions"
+    else:
+        remedy = "Check the path"
+    cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error
+    return f"{cause}. {remedy}, then run again."
+
+
+def database_error(path: Path, error: sqlite3.DatabaseError, if_damaged: str) -> InputError:
+    """Only what SQLite itself calls corrupt is called damaged."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return InputError(f"{path} is damaged ({error}). {if_damaged}")
+    return InputError(f"{path}: {error}. Check its permissions and the free space, then run again.")

@@ -28,6 +28,7 @@ Index = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Rule = Literal["none", "routed", "all", "any", "soft"]
 SubmissionFormat = Literal["labels", "pairs", "scores"]
+Purpose = Literal["field", "submission"]
 Objective = Literal["row_f1", "accuracy", "fixed"]
 Method = Literal["oe", "arcface", "per_species", "loudness", "supervised"]
 LabelNoiseKind = Literal["flip", "drop"]
@@ -233,7 +234,7 @@ class TrainSettings(Frozen):
     crop: Annotated[float, Field(gt=0, le=1)]
     pieces: Annotated[Count, Field(le=16)] | None
     mask_secondary: bool
-    lr: Positive
+    lr: Positive | None
     weight_decay: NonNegative
     ce_share: Share
     balance: Share
@@ -304,8 +305,12 @@ class GateSettings(Frozen):
 
 class TuneSettings(Frozen):
     nocall_share: Annotated[float, Field(ge=0, lt=1)]
+    field_nocall_share: Annotated[float, Field(ge=0, lt=1)]
     objective: Objective
     ensemble: bool
+
+    def share_for(self, purpose: Purpose) -> float:
+        return self.field_nocall_share if purpose == "field" else self.nocall_share
 
 
 class PredictSettings(Frozen):
@@ -316,6 +321,7 @@ class PredictSettings(Frozen):
     channel: Count | None
     formats: tuple[Literal["raven", "audacity", "birdnet", "parquet"], ...]
     species: str | None
+    tuned_for: Purpose | None
     threshold: Share | None
     thresholds: Location | None
     smooth: Annotated[float, Field(ge=0, le=0.5)]

@@ -1,20 +1,23 @@
 """Writing files so that a crash never leaves half of one, and naming things by content."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from filelock import FileLock, Timeout
+import xxhash
+from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from birdnd.terminal import say
+from birdnd.errors import InputError
 
 PARTIAL_SUFFIX = ".part"
 # The most work that a kill loses, where results are stored as they come.
@@ -48,15 +51,34 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays in one of a run's files."""
+    try:
+        return load_file(path)
+    except (SafetensorError, FileNotFoundError) as error:
+        raise damaged_run(path) from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    write_bytes(path, save({name: np.ascontiguousarray(each) for name, each in arrays.items()}))
+
+
+def damaged_run(path: Path) -> InputError:
+    return InputError(
+        f"{path} is missing, cut short or damaged. Restore it from a copy, or delete "
+        f"{path.parent} and run the same training command again."
+    )
+
+
 class StoredArrays:
     """For a dataclass of arrays that all run over the same rows."""
 
     def write(self, path: Path) -> None:
-        write_bytes(path, save({name: np.ascontiguousarray(a) for name, a in vars(self).items()}))
+        write_arrays(path, vars(self))
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls(**load_file(path))
+        return cls(**read_arrays(path))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -78,13 +100,29 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
+def content_hash(path: Path) -> str:
+    """Equal for files of the same bytes, and far quicker than decoding. Empty if unreadable."""
+    try:
+        with _opened(path) as file:
+            return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+    except OSError:
+        return ""
+
+
+def _opened(path: Path) -> io.FileIO:
+    # Opening a pipe would wait for ever.
+    if not path.is_file():
+        raise FileNotFoundError(path)
+    return io.FileIO(path)
+
+
 def file_stamp(path: Path) -> str:
     """Changes whenever the file does, without reading much of it.
 
     Recorders on one schedule write files of the same name, size and time, hence the sample.
     """
     try:
-        with path.open("rb", buffering=0) as file:
+        with _opened(path) as file:
             status = os.fstat(file.fileno())
             file.seek(status.st_size // 2)
             return f"{status.st_size}:{status.st_mtime_ns}:{zlib.crc32(file.read(4096))}"
@@ -95,20 +133,8 @@ def file_stamp(path: Path) -> str:
 
 def sound_stamp(path: Path) -> str:
     """As `file_stamp`, but the same for a copy. A spreadsheet takes it for no number."""
-    size, _, sample = (file_stamp(path) or "::").split(":")
-    return f"s{digest([size, sample])}"
+    return f"s{digest(without_time(file_stamp(path)))}"
 
 
-@contextmanager
-def exclusive(lock_path: Path, activity: str) -> Iterator[None]:
-    """Hold a lock that the system releases if the process dies."""
-    lock = FileLock(lock_path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for another process, which is {activity}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def without_time(stamp: str) -> list[str]:
+    return (stamp or "::").split(":")[::2]

@@ -11,6 +11,8 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
+from birdnd.errors import without_controls
+
 LOG_INTERVAL_S = 30
 
 
@@ -27,6 +29,7 @@ def _is_follower() -> bool:
 def _printable(text: str) -> str:
     """A name that the terminal's encoding lacks must not end a night's work."""
     encoding = _console().encoding
+    text = without_controls(text)
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
@@ -45,7 +48,7 @@ def warn_of_files(heading: str, problems: Mapping[Any, str], most: int | None = 
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = [Column(name, overflow="fold") for name in header]
+    columns = [Column(_printable(name), overflow="fold") for name in header]
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(_cell, row))

@@ -27,6 +27,7 @@ from birdnd.corpus.splits import assign_folds
 from birdnd.formats.kaggle import ROW_S, read_answers, read_test_set
 from birdnd.report.metrics import row_f1, summarise, weighted_auc
 from birdnd.stages.evaluate import against_answers
+from birdnd.stages.model import open_model
 from birdnd.stages.submit import score_test_set
 
 SPLITS = 3
@@ -145,7 +146,10 @@ def main() -> int:
         if status := cli.main((["run"] if options.gate else ["train", "classifier"]) + keys):
             return status
         job = parse_jobs(keys + ["gate.rule=none"] * (not options.gate), sweep=False)[0]
-        scored = score_test_set(job.settings(), job.overrides, read_test_set(root))
+        settings = job.settings()
+        scored = score_test_set(
+            settings, *open_model(settings, job.overrides, "submission"), read_test_set(root)
+        )
         found = against_answers(scored, read_answers(root / "solution.csv"))
         is_whole = np.isinf([row.end_s for row in scored.rows])
         parts.append((found.truth, found.calls, found.scores, is_whole))

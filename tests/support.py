@@ -1,5 +1,6 @@
 """Small settings and generated sounds that many tests share."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -13,7 +14,7 @@ from birdnd.config import parse_jobs
 from birdnd.corpus.dataset import build_dataset
 from birdnd.corpus.sources import list_sources
 from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
-from birdnd.models.model_file import Model, read_model, write_model
+from birdnd.models.model_file import read_model, write_model
 
 SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
 TINY = [
@@ -98,5 +99,7 @@ def rewrite_decisions(source, target, **changes):
     decisions = {
         rule: each.model_copy(update=changes) for rule, each in model.info.decisions.items()
     }
-    info = model.info.model_copy(update={"decisions": decisions, "best_rule": "none"})
-    write_model(Path(target), Model(info, model.sources))
+    info = model.info.model_copy(
+        update={"decisions": decisions, "field_decisions": None, "best_rule": "none"}
+    )
+    write_model(Path(target), replace(model, info=info))

@@ -14,7 +14,7 @@ from birdnd.experiment.gates import best_gates
 from birdnd.experiment.runs import current_classifier
 from birdnd.inference.engine import Engine
 from birdnd.models.detectors import ArcFaceHead, LoudnessGate
-from birdnd.models.model_file import read_model, read_model_info
+from birdnd.models.model_file import read_model
 from birdnd.nocall.methods import by_group, network_scopes, watched_groups
 from birdnd.training.bank import fill_bank
 from birdnd.training.batches import classifier_batches, detector_batches
@@ -100,7 +100,7 @@ def test_a_group_objects_as_much_as_its_mildest_output():
 @pytest.mark.parametrize("groups", [1, 5])
 def test_any_number_of_groups_works(birdnd, data, groups):
     birdnd("run", *QUICK, f"split.groups={groups}", "gate.rule=all")
-    assert len(read_model_info(MODEL).parts) == 1 + groups
+    assert len(read_model(MODEL).info.parts) == 1 + groups
 
 
 def test_loudness_measures_the_call_and_not_the_recorder():
@@ -144,7 +144,7 @@ def test_tune_chooses_among_methods_unless_one_is_named(birdnd, experiment):
     assert "Nocall methods" in said and "loudness" in said
     birdnd("tune", "detector=loudness")
     before = MODEL.read_bytes()
-    assert read_model_info(MODEL).detector == "loudness"
+    assert read_model(MODEL).info.detector == "loudness"
     assert "detector-A" in birdnd("evaluate", "detector=oe", "gate.rule=routed").out
     assert "Tuning" not in birdnd("evaluate").out and MODEL.read_bytes() == before
     assert "only read" in birdnd("evaluate", "detector=oe", f"model={MODEL}", status=2).err

@@ -15,7 +15,7 @@ from birdnd.inference.engine import Engine
 from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.inference.torch_backend import TorchBackend
 from birdnd.models import graph
-from birdnd.models.model_file import read_model, read_model_info
+from birdnd.models.model_file import read_model
 from birdnd.nocall.decision import decide
 from tests.support import QUICK, mel_of, read_csv, songs, write_audio
 
@@ -28,7 +28,7 @@ def engine_of(path, rule="soft", kind="auto"):
 @pytest.fixture
 def windows(model, tmp_path):
     path = write_audio(tmp_path / "a.wav", songs("riser", None, "hooter", "piper", None))
-    return np.concatenate(list(stream_windows(AudioStream(path), read_model_info(model).mel, 20)))
+    return np.concatenate(list(stream_windows(AudioStream(path), read_model(model).info.mel, 20)))
 
 
 def test_a_reloaded_model_gives_its_stored_validation_logits(trained, model, corpus):

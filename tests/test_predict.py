@@ -209,14 +209,14 @@ def test_an_input_that_was_renamed_keeps_its_scores(predict, cards):
 
 
 def test_ctrl_c_keeps_the_files_that_were_finished(predict, cards, monkeypatch, birdnd, model):
-    put = ScoreStore.put
+    put = ScoreStore.finish
 
     def put_then_stop(*arguments):
         put(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(ScoreStore, "put", put_then_stop)
+        patch.setattr(ScoreStore, "finish", put_then_stop)
         birdnd("predict", "input=cards", "results=found", f"model={model}", status=130)
     assert len(predict()[0]) == 4 and "Scoring 2 of 3" in predict.said.out
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from birdnd.models import backbone
-from birdnd.models.model_file import read_model_info
+from birdnd.models.model_file import read_model
 from birdnd.stages import training
 from birdnd.training import loop
 from tests.support import QUICK, TINY, read_csv, runs_in, settings_of, songs, write_audio
@@ -194,9 +194,9 @@ def test_a_failed_training_leaves_the_experiment_working(birdnd, experiment):
 def test_run_keeps_its_classifier_when_another_becomes_current(birdnd, data, monkeypatch):
     birdnd("train", "classifier", *QUICK, "seed=7")
     (other,) = runs_in(OUT)
-    monkeypatch.setattr(training, "set_current_classifier", lambda *_: None)
+    monkeypatch.setattr(training, "write_current", lambda *_: None)
     birdnd("run", *QUICK)
-    parts = read_model_info(OUT / "model.safetensors").parts
+    parts = read_model(OUT / "model.safetensors").info.parts
     assert parts["classifier"].run != other.name and len(parts) == 4
 
 

@@ -32,15 +32,18 @@ DC_BINS = 2
 FAST_SIZES = [2**a * 3**b * 5**c for a in range(2, 27) for b in range(5) for c in range(4)]
 
 
-def mel_blocks(stream: AudioStream, settings: MelSettings) -> Iterator[LogMel]:
+def mel_blocks(
+    stream: AudioStream, settings: MelSettings, blocks: Iterator[Samples] | None = None
+) -> Iterator[LogMel]:
     """Yield a recording's frames a block at a time, whatever its length.
 
-    Frame i is centred on the middle of hop i, and a started hop gets a frame.
+    Frame i is centred on the middle of hop i, and a started hop gets a frame. `blocks` are
+    the stream's own, for a caller that stops early and reads on by itself.
     """
     pending = np.empty(0, np.float32)
     # The position of pending[0] in the recording, and the frames yielded so far.
     origin = done = 0
-    for block in stream.blocks():
+    for block in blocks or stream.blocks():
         analysis = analysis_at(settings, stream.sample_rate)
         if not len(pending):
             origin = min(int(analysis.starts(0, 1)[0]), 0)

@@ -57,7 +57,7 @@ train:
   crop: 0.5
   pieces: null
   mask_secondary: true
-  lr: 6.0e-4
+  lr: null
   weight_decay: 0.01
   ce_share: 0.6
   balance: 0.5
@@ -86,6 +86,7 @@ gate:
 
 tune:
   nocall_share: 0.55
+  field_nocall_share: 0.95
   objective: row_f1
 
 predict:
@@ -96,6 +97,7 @@ predict:
   channel: null
   formats: []
   species: null
+  tuned_for: null
   threshold: null
   thresholds: null
   smooth: 0

@@ -27,6 +27,9 @@ class Clip:
     window: int | None = None
     # Its channel has been chosen already.
     is_excerpt: bool = False
+    # The recording that an excerpt was cut from, and the hash that its bytes then had, if known.
+    source: Path | None = None
+    source_hash: str = ""
 
 
 @dataclass

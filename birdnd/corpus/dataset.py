@@ -1,6 +1,7 @@
 """A corpus made ready for training: decoded, labelled by number, split and grouped."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from birdnd.arrays import Flags, Integers
+from birdnd.audio.fingerprint import Sounds
 from birdnd.audio.mel import LogMel
 from birdnd.corpus.cache import MelCache
 from birdnd.corpus.clips import Clip
 from birdnd.corpus.cutting import cut, sample_windows
+from birdnd.corpus.duplicates import Copies
 from birdnd.corpus.label_noise import spoil_labels
 from birdnd.corpus.sources import Sources
 from birdnd.corpus.splits import ALWAYS_TRAIN, assign_folds, assign_groups, link_units
@@ -33,14 +36,17 @@ class Dataset:
     """Arrays run over clips, except `group_of` and `hidden`, which run over species.
 
     `name` changes with anything that makes runs incomparable, which unlabelled clips do not:
-    `unlabelled_name` is for those. `recording` is equal for clips that were cut from the same
-    sound. Training sees the labels in `taught`, which `data.label_noise` may have spoiled.
+    `unlabelled_name` is for those. `format_1_names` has what both were called in that format.
+    `sound` is equal for clips of one file or of its copies, and `recording` also for excerpts of
+    those. `learned_from` describes them all. Training sees the labels in `taught`, which
+    `data.label_noise` may have spoiled.
 
     Without a `validation_fold` nothing is held out, and each fold is validated in its turn.
     """
 
     name: str
     unlabelled_name: str | None
+    format_1_names: dict[str, str]
     mel: MelSettings
     species: tuple[str, ...]
     names: dict[str, SpeciesName]
@@ -50,7 +56,9 @@ class Dataset:
     primary: Integers
     labels: Integers
     taught: Integers
+    sound: Integers
     recording: Integers
+    learned_from: Sounds
     fold: Integers
     validation_fold: int | None
     hidden: Flags
@@ -129,8 +137,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         ):
             problems[clip.path] = f"used in part: {late}"
     # A field folder may hold copies of the corpus, and held-out clips must not come in that way.
-    known = {entries[piece.clip.path].content for piece in labelled + noise}
-    unlabelled = [piece for piece in unlabelled if entries[piece.clip.path].content not in known]
+    copies = Copies([piece.clip for piece in labelled + noise + unlabelled], entries, cache)
+    known = {copies.own(piece.clip) for piece in labelled + noise}
+    unlabelled = [piece for piece in unlabelled if copies.own(piece.clip) not in known]
     unlabelled = sample_windows(
         unlabelled, settings.mel, MOST_UNLABELLED_WINDOWS, settings.split.seed
     )
@@ -145,6 +154,11 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
             "Check its labels and audio."
         )
 
+    # To rule out every species is to be nocall.
+    clips = [
+        replace(clip, absent=()) if clip.absent and set(clip.absent) >= set(species) else clip
+        for clip in clips
+    ]
     number = {name: index for index, name in enumerate(species)}
     labels = np.full((len(clips), max(len(clip.species) for clip in clips)), NOCALL_CLIP, np.intp)
     for row, clip in zip(labels, clips, strict=True):
@@ -155,9 +169,11 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
     primary[splittable:] = UNLABELLED_CLIP
 
     # Copies of one recording under several names must not straddle the split either.
-    contents = [entries[clip.path].content for clip in clips]
+    sound = link_units([copies.own(clip) for clip in clips])
+    origins = [copies.origin(clip) for clip in clips[:splittable]]
+    recording = link_units(list(map(str, sound)), origins + [""] * len(unlabelled))
     data, split = settings.data, settings.split
-    units = link_units(contents, [clip.unit for clip in clips])
+    units = link_units(list(map(str, recording)), [clip.unit for clip in clips])
     # Each kind is split by itself, so that adding noise does not move the birds.
     kind = pd.Series(primary.clip(max=0)).groupby(units).transform("max").to_numpy()
     fold = np.full_like(primary, ALWAYS_TRAIN)
@@ -167,18 +183,27 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         )
     recordings = np.bincount(primary[primary >= 0], minlength=len(species))
     group_of = assign_groups(recordings, split.groups, split.seed)
-    identity = [
-        [(clip.name, clip.window, clip.species, clip.absent) for clip in clips[:splittable]],
-        [clip.selections for clip in sources.listing.clips if clip.selections],
-        contents[:splittable],
-        fold[:splittable].tolist(),
-        data.label_noise and [data.label_noise, data.label_noise_kind],
-        split.model_dump(),
-        settings.mel.model_dump(),
-    ]
+
+    def names(contents: Sequence[object]) -> tuple[str, str]:
+        identity = [
+            [(clip.name, clip.window, clip.species, clip.absent) for clip in clips[:splittable]],
+            [clip.selections for clip in sources.listing.clips if clip.selections],
+            contents[:splittable],
+            fold[:splittable].tolist(),
+            data.label_noise and [data.label_noise, data.label_noise_kind],
+            split.model_dump(),
+            settings.mel.model_dump(),
+        ]
+        return digest(identity), digest(contents[splittable:])
+
+    # From the files' bytes, since their frames differ in the last bit from processor to processor.
+    own = [entries[clip.path] for clip in clips]
+    present = names([(each.content, each.frame_count, data.channel) for each in own])
+    former = names([each.frames_digest for each in own])
     dataset = Dataset(
-        name=digest(identity),
-        unlabelled_name=digest(contents[splittable:]) if unlabelled else None,
+        name=present[0],
+        unlabelled_name=present[1] if unlabelled else None,
+        format_1_names=dict(zip(present, former, strict=True)),
         mel=settings.mel,
         species=species,
         names={label: name for label, name in sources.listing.names.items() if label in number},
@@ -190,7 +215,9 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
         taught=spoil_labels(
             labels, len(species), data.label_noise, data.label_noise_kind, split.seed
         ),
-        recording=link_units(contents),
+        sound=sound,
+        recording=recording,
+        learned_from=copies.sounds(clips[:splittable]),
         fold=fold,
         validation_fold=None if split.fold == "all" else split.fold,
         hidden=np.zeros(len(species), bool),

@@ -1,45 +1,44 @@
-"""Finding clips that are the same sound, even at another level, rate or encoding."""
+"""Finding the files of a corpus that are the same sound, or were cut from the same."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from birdnd.arrays import Floats, Integers
-from birdnd.corpus.dataset import Dataset
-
-CELLS = 24
-# Encoders pad, and cut off the top bands.
-LENGTH_TOLERANCE_S, LOWER_BANDS = 0.15, 0.75
-MOST_FRAMES = 3000
-LEAST_CORRELATION = 0.9
+from birdnd.audio.fingerprint import Sound, Sounds
+from birdnd.corpus.cache import Entry, MelCache
+from birdnd.corpus.clips import Clip
 
 
-def first_copies(dataset: Dataset, clips: Integers) -> dict[int, int]:
-    """For each of the clips that repeats an earlier one, that one."""
-    clips = clips[np.argsort(dataset.frame_count[clips], kind="stable")]
-    lengths = dataset.frame_count[clips]
-    prints = np.array([_fingerprint(dataset, clip) for clip in clips])
-    ends = lengths.searchsorted(lengths + LENGTH_TOLERANCE_S / dataset.mel.frame_s, "right")
-    firsts: dict[int, int] = {}
-    for start in range(0, len(clips), 512):
-        rows = slice(start, start + 512)
-        alike = prints[rows] @ prints[start : ends[rows].max()].T > LEAST_CORRELATION
-        for one, other in (np.argwhere(np.triu(alike, 1)) + start).tolist():
-            if other < ends[one]:
-                earlier, later = sorted(clips[[one, other]].tolist())
-                firsts[later] = min(earlier, firsts.get(later, earlier))
-    return firsts
+class Copies:
+    """Numbers sounds so that copies share a number, whatever their name, level or encoding."""
 
+    def __init__(
+        self, clips: Sequence[Clip], entries: Mapping[Path, Entry], cache: MelCache
+    ) -> None:
+        self._own = {clip.path: entries[clip.path].sound for clip in clips}
+        found = cache.sounds({clip.source for clip in clips if clip.source})
+        self._sources: dict[Path, Sound] = {}
+        for clip in clips:
+            source = found[clip.source] if clip.source else Sound("")
+            # The recording may be gone, or another card may be in its place.
+            if clip.source_hash not in ("", source.content):
+                source = Sound(clip.source_hash)
+            if source.content:
+                self._sources[clip.path] = source
+        every = self._distinct(clips)
+        firsts = Sounds.of(every).first_copies().tolist()
+        self._number = {each.content: str(first) for each, first in zip(every, firsts, strict=True)}
 
-def _fingerprint(dataset: Dataset, clip: int) -> Floats:
-    """A coarse spectrogram without what is steady in time or in frequency, at unit length."""
-    count = min(dataset.frame_count[clip], MOST_FRAMES)
-    bands = int(LOWER_BANDS * dataset.mel.bands)
-    cells = np.exp(dataset.frames[dataset.first_frame[clip] :][:count, :bands], dtype=np.float32)
-    for axis in (0, 1):
-        edges = np.linspace(0, cells.shape[axis], CELLS, endpoint=False).astype(np.intp)
-        cells = np.add.reduceat(cells, edges, axis)
-    cells = np.log(cells)
-    # Clipped, so that one loud call cannot make two recordings alike.
-    cells -= np.median(cells, axis=0)
-    cells -= np.median(cells, axis=1, keepdims=True)
-    signs = np.tanh(cells / (np.median(np.abs(cells)) + 1e-3)).ravel()
-    return signs / (np.linalg.norm(signs) or 1)
+    def own(self, clip: Clip) -> str:
+        return self._number[self._own[clip.path].content]
+
+    def origin(self, clip: Clip) -> str:
+        """That of the recording which an excerpt was cut from, and otherwise its own."""
+        return self._number[self._sources.get(clip.path, self._own[clip.path]).content]
+
+    def sounds(self, clips: Sequence[Clip]) -> Sounds:
+        return Sounds.of(self._distinct(clips))
+
+    def _distinct(self, clips: Sequence[Clip]) -> list[Sound]:
+        sources = [self._sources[clip.path] for clip in clips if clip.path in self._sources]
+        every = [*sources, *(self._own[clip.path] for clip in clips)]
+        return sorted({each.content: each for each in every}.values())

@@ -15,7 +15,8 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
 from birdnd.formats.verdicts import NO_SPECIES, RIGHT, WINDOW, read_verdicts
-from birdnd.storage import exclusive, sound_stamp, write_bytes
+from birdnd.locks import exclusive
+from birdnd.storage import sound_stamp, write_bytes
 
 TABLE_NAME = "windows.csv"
 

@@ -7,7 +7,7 @@ from birdnd.experiment.runs import RunConfig
 from birdnd.settings import flattened
 
 # These follow from the others, or have a column of their own.
-UNNAMED = ("part", "parent", "dataset", "label_noise", "members")
+UNNAMED = ("part", "parent", "dataset", "label_noise", "members", "overlaps_pieces")
 # Each loss and each kind of trunk brings defaults of its own, which say nothing new.
 DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector.trunk"}
 

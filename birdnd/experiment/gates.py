@@ -1,7 +1,7 @@
 """Putting an experiment's detectors together into gates for a classifier."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from birdnd.nocall.methods import group_evidence
 from birdnd.nocall.validation import Evidence
 from birdnd.settings import GROUP_NAMES, Method, Rule
 from birdnd.storage import digest
+from birdnd.versions import FORMAT_1, FRONT_END
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,20 @@ def _gates(runs: Iterable[Run], classifier: Run, kind: Callable[[Run], Hashable]
     kinds: dict[Hashable, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         config = run.config
-        if config.dataset == classifier.config.dataset and config.parent in (None, classifier.name):
+        if (
+            config.dataset == classifier.config.dataset
+            and config.parent in (None, classifier.name)
+            and all(config.versions[s] == classifier.config.versions[s] for s in FRONT_END)
+        ):
             kinds[kind(run)][config.part].append(run)
-    gates = [Gate(classifier, tuple(map(best_of, parts.values()))) for parts in kinds.values()]
+    gates = [Gate(classifier, tuple(map(_best, parts.values()))) for parts in kinds.values()]
     return [gate for gate in map(_whole_groups, gates) if gate.detectors]
+
+
+def _best(runs: Sequence[Run]) -> Run:
+    """Format 1's detectors were not put on their folds' scale, so they give way to any others."""
+    later = [run for run in runs if run.config.versions["detectors"] != FORMAT_1["detectors"]]
+    return best_of(later or runs)
 
 
 def _whole_groups(gate: Gate) -> Gate:

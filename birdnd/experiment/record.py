@@ -1,27 +1,39 @@
 """What an experiment remembers, so that later commands need only `out=`."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, ValidationError
+
 from birdnd.errors import InputError
-from birdnd.settings import Settings, SpeciesName
+from birdnd.settings import Frozen, Settings, SpeciesName
 from birdnd.storage import write_json
 
 RECORD_NAME = "experiment.json"
 
 
+class _Record(Frozen):
+    """`aliases` has the names by which runs of format 1 know the corpus."""
+
+    listing: str
+    paths: dict[str, tuple[str, str]]
+    keys: dict[str, Any]
+    names: dict[str, SpeciesName]
+    aliases: dict[str, str] = Field(default_factory=dict)
+
+
 def _read(out: Path) -> dict[str, Any]:
     path = out / RECORD_NAME
     if not path.is_file():
-        return {"listing": None, "names": {}, "paths": {}, "keys": {}}
+        return {"listing": None, "names": {}, "paths": {}, "keys": {}, "aliases": {}}
     try:
-        record = json.loads(path.read_bytes())
-        return {name: record[name] for name in ("listing", "names", "paths", "keys")}
-    except (ValueError, KeyError, TypeError) as error:
+        return _Record.model_validate_json(path.read_bytes()).model_dump()
+    except ValidationError as error:
         raise InputError(
-            f"{path} is not birdnd's record. Choose another folder with out=."
+            f"{path} is damaged, or is not birdnd's record. Move it away and run your first "
+            "training command again, which finds the networks that are already trained. "
+            "Or choose another folder with out=."
         ) from error
 
 
@@ -40,6 +52,14 @@ def recorded_names(out: Path) -> dict[str, SpeciesName]:
     return {label: SpeciesName(*pair) for label, pair in _read(out)["names"].items()}
 
 
+def recorded_aliases(out: Path) -> dict[str, str]:
+    return _read(out)["aliases"]
+
+
+def recorded_listing(out: Path) -> str | None:
+    return _read(out)["listing"]
+
+
 def check_fits(settings: Settings, listing: str) -> None:
     """Refuse a corpus or split that would make the experiment's runs incomparable.
 
@@ -49,7 +69,7 @@ def check_fits(settings: Settings, listing: str) -> None:
     if not recorded:
         return
     same_place = Path(recorded["data.root"]).resolve() == settings.data.root.resolve()
-    if not same_place and listing != _read(out)["listing"]:
+    if not same_place and listing != recorded_listing(out):
         raise InputError(
             f"{out} is an experiment on the corpus {recorded['data.root']}, not on "
             f"{settings.data.root}. Give the new corpus a folder of its own with out=."
@@ -62,7 +82,13 @@ def check_fits(settings: Settings, listing: str) -> None:
             )
 
 
-def write_record(settings: Settings, listing: str, names: dict[str, SpeciesName]) -> None:
+def write_record(
+    folder: Path,
+    settings: Settings,
+    listing: str,
+    names: dict[str, SpeciesName],
+    aliases: dict[str, str],
+) -> None:
     keys = {f"split.{name}": value for name, value in settings.split}
     keys |= {f"mel.{name}": value for name, value in settings.mel}
     keys |= {f"data.{name}": value for name, value in settings.data} | {"cache": settings.cache}
@@ -72,7 +98,7 @@ def write_record(settings: Settings, listing: str, names: dict[str, SpeciesName]
         if isinstance(keys[key], Path)
     }
     record = {"listing": listing, "paths": paths, "keys": keys, "names": names}
-    write_json(settings.out / RECORD_NAME, record)
+    write_json(folder / RECORD_NAME, record | {"aliases": aliases})
 
 
 def _portable(path: Path, out: Path) -> tuple[str, str]:

@@ -1,17 +1,20 @@
 """Runs: one trained network each, in a folder named by everything that shaped it."""
 
-import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from birdnd.errors import InputError, some_of
-from birdnd.models.model_file import CLASSIFIER
+from birdnd.models.model_file import CLASSIFIER, NETWORK, Weights, digest_weights, weights_of
 from birdnd.nocall.methods import Scope
 from birdnd.nocall.validation import Validation
+from birdnd.ownership import publishing_file
 from birdnd.settings import (
     DetectorSettings,
     Frozen,
@@ -20,9 +23,16 @@ from birdnd.settings import (
     RefitSettings,
     TeacherSettings,
 )
-from birdnd.storage import digest, file_digest, write_json
+from birdnd.storage import damaged_run, digest, file_digest, read_arrays, write_arrays, write_json
+from birdnd.versions import FORMAT_1, Versions
 
 CURRENT_NAME = "current.json"
+# Past this, arrays of every window by every species would outgrow the corpus itself.
+MANY_SPECIES = 400
+INCOMPARABLE = (
+    "These runs were validated on different recordings, so their scores cannot be compared. "
+    "To choose among them, evaluate each on the same test set."
+)
 SHARED_FOLDS = (
     "Runs that differ only in refit.* share their folds, so validation cannot tell them apart. "
     "scripts/crossval.py can."
@@ -34,6 +44,7 @@ class RunConfig(Recipe):
 
     `dataset` and `unlabelled` are digests of the audio and labels that it learns from. The
     network of a `fold` serves one that learns from all folds, which names those as `members`.
+    `automatic` are the keys of `train` that were not given, and followed from the corpus.
     """
 
     dataset: str
@@ -49,10 +60,16 @@ class RunConfig(Recipe):
     refit: RefitSettings | None = None
     fold: int | None = None
     members: tuple[str, ...] = ()
+    automatic: tuple[str, ...] = ("steps",)
+    versions: Versions = FORMAT_1
+    # Format 1 heard a window whole, where its pieces did not fill one.
+    overlaps_pieces: bool = False
 
     @property
     def frames(self) -> int:
-        return self.train.crop_frames(self.mel)
+        """How much of a window the network hears at once in prediction."""
+        frames, window = self.train.crop_frames(self.mel), self.mel.window_frames
+        return frames if self.overlaps_pieces or not window % frames else window
 
     @property
     def has_trunk(self) -> bool:
@@ -64,9 +81,18 @@ class RunConfig(Recipe):
 
     def identity(self) -> dict[str, Any]:
         """All that shapes the network."""
-        identity = self.model_dump(mode="json", exclude={"train": {"checkpoint_s", "compile"}})
+        left_out: dict[str, Any] = {"train": {"checkpoint_s", "compile"}}
+        left_out |= dict.fromkeys(("automatic", "versions", "overlaps_pieces"), True)
+        identity = self.model_dump(mode="json", exclude=left_out)
+        # Only what differs from format 1 counts, so that its runs keep their names.
+        since: dict[str, Any] = {
+            f"{stage}_version": version
+            for stage, version in self.versions.items()
+            if version != FORMAT_1[stage]
+        }
+        identity |= since | ({"overlaps_pieces": True} if self.overlaps_pieces else {})
         if not self.learns:
-            return {
+            return since | {
                 "dataset": self.dataset,
                 "part": self.part,
                 "detector": {"name": self.part},
@@ -104,6 +130,7 @@ class RunResult(Frozen):
     auc: float | None
     whole_threshold: float | None
     ensemble_offset: float = 0
+    weights_digest: str | None = None
 
 
 class Timing(Frozen):
@@ -136,6 +163,10 @@ class RunFolder:
     @property
     def survey(self) -> Path:
         return self.path / "survey.safetensors"
+
+    @property
+    def learned_from(self) -> Path:
+        return self.path / "learned_from.safetensors"
 
     @property
     def timing(self) -> Path:
@@ -176,20 +207,21 @@ class Run:
         try:
             config = RunConfig.model_validate_json(folder.config.read_bytes())
             return cls(folder, config, RunResult.model_validate_json(folder.result.read_bytes()))
-        except ValidationError as error:
+        except (ValidationError, FileNotFoundError) as error:
             raise InputError(
-                f"{folder.path} is not a run of this version of birdnd. Move it away, "
-                "or set another out=."
+                f"The config.json or result.json in {folder.path} is damaged, or from a newer "
+                "birdnd. Upgrade, or move that folder away and train again."
             ) from error
 
     @property
     def name(self) -> str:
         return self.folder.path.name
 
-    def weights(self) -> Path:
-        if not self.folder.weights.is_file():
-            raise InputError(f"{self.folder.path} has lost its weights. Delete it and train again.")
-        return self.folder.weights
+    def weights(self) -> Weights:
+        weights = weights_of(read_arrays(self.folder.weights), NETWORK)
+        if self.result.weights_digest not in (None, digest_weights(weights)):
+            raise damaged_run(self.folder.weights)
+        return weights
 
     def members(self) -> list["Run"]:
         folders = [RunFolder(self.folder.path.with_name(name)) for name in self.config.members]
@@ -198,10 +230,42 @@ class Run:
         return list(map(Run.read, folders))
 
     def timing(self) -> Timing:
-        return Timing.model_validate_json(self.folder.timing.read_bytes())
+        try:
+            return Timing.model_validate_json(self.folder.timing.read_bytes())
+        except (ValidationError, FileNotFoundError) as error:
+            raise damaged_run(self.folder.timing) from error
 
     def validation(self) -> Validation:
-        return Validation.read(self.folder.validation)
+        return read_validation(self.folder, len(self.result.species), self.config.members)
+
+
+def read_validation(folder: RunFolder, species: int, members: Sequence[str] = ()) -> Validation:
+    """With many species, what can be worked out from other files is not stored again."""
+    if members and not folder.validation.exists():
+        folds = (RunFolder(folder.path.with_name(name)) for name in members)
+        return Validation.joined([read_validation(each, species) for each in folds])
+    arrays = read_arrays(folder.validation)
+    if "source" not in arrays:
+        source = np.zeros((len(arrays["kind"]), species), bool)
+        source[tuple(arrays.pop("source_at").T)] = True
+        arrays["source"] = source
+    if "logits" not in arrays:
+        weight, bias = arrays.pop("head_weight"), arrays.pop("head_bias")
+        features = read_arrays(folder.features)["features"].astype(np.float32)
+        pieces = (piece @ weight.T for piece in features.swapaxes(0, 1))
+        arrays["logits"] = reduce(np.maximum, pieces) + bias
+    return Validation(**arrays)
+
+
+def write_validation(folder: RunFolder, validation: Validation, head: Weights | None) -> None:
+    """`head` is a classifier's last layer, which makes its logits from its features."""
+    arrays = dict(vars(validation))
+    if validation.source.shape[1] > MANY_SPECIES:
+        arrays["source_at"] = np.argwhere(arrays.pop("source"))
+        if head:
+            del arrays["logits"]
+            arrays |= {f"head_{name}": array for name, array in head.items()}
+    write_arrays(folder.validation, arrays)
 
 
 def finished_runs(out: Path, kind: str) -> list[Run]:
@@ -211,19 +275,50 @@ def finished_runs(out: Path, kind: str) -> list[Run]:
     ]
 
 
+def by_validation(runs: Iterable[Run]) -> list[list[Run]]:
+    """Sets of runs that can be ranked, the one validated on the most recordings first."""
+    sets: dict[tuple[int, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        validation = run.validation()
+        recordings = np.unique(validation.recording[validation.recording >= 0])
+        sets[-len(recordings), validation.material].append(run)
+    return [sets[key] for key in sorted(sets, key=lambda key: key[0])]
+
+
 def best_of(runs: Iterable[Run]) -> Run:
     return max(runs, key=lambda run: (run.result.score or 0, run.result.auc or 0))
 
 
-def set_current_classifier(out: Path, run: Run) -> None:
-    write_json(out / CURRENT_NAME, {"classifier": run.name})
+class Current(Frozen):
+    """The classifier that `tune` takes, and the corpus as it was for that. Format 1 lacks it."""
+
+    classifier: str
+    listing: str | None = None
+    corpus_stamp: str | None = None
+
+
+def write_current(out: Path, current: Current) -> None:
+    with publishing_file(out / CURRENT_NAME) as staged:
+        write_json(staged, current.model_dump())
+
+
+def read_current(out: Path) -> Current | None:
+    path = out / CURRENT_NAME
+    if not path.is_file():
+        return None
+    try:
+        return Current.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is damaged, or is not birdnd's. Move it away and run your training command "
+            "again, which finds the networks that are already trained."
+        ) from error
 
 
 def find_current_classifier(out: Path) -> Run | None:
-    if not (out / CURRENT_NAME).is_file():
-        return None
-    folder = run_folder(out, json.loads((out / CURRENT_NAME).read_bytes())["classifier"])
-    return Run.read(folder) if folder.result.is_file() else None
+    current = read_current(out)
+    folder = current and run_folder(out, current.classifier)
+    return Run.read(folder) if folder and folder.result.is_file() else None
 
 
 def current_classifier(out: Path) -> Run:

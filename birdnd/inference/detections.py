@@ -1,7 +1,8 @@
 """From a recording's stored logits to its detections."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -21,15 +22,29 @@ from birdnd.settings import GROUP_NAMES, SpeciesName
 
 
 class Verdicts:
-    """One recording's calls and scores, [window, species], under a decision rule."""
+    """Calls and scores, [window, species], of a recording or a piece of one, under a rule.
+
+    `before` and `after` are the pieces beside it, which smoothing draws on.
+    """
 
     def __init__(
-        self, file: FileScores, info: ModelInfo, decision: Decision, hop_frames: int
+        self,
+        file: FileScores,
+        info: ModelInfo,
+        decision: Decision,
+        hop_frames: int,
+        before: FileScores | None = None,
+        after: FileScores | None = None,
     ) -> None:
         self.file, self._info, self._decision = file, info, decision
         group_of = np.array(info.group_of)
         self.starts_ms, self.ends_ms = file.spans_ms(info.mel, hop_frames)
-        self.logits = smoothed(file.logits, decision.smoothing)
+        self.logits = file.logits
+        if decision.smoothing:
+            none = file.logits[:0]
+            lead, tail = before.logits[-1:] if before else none, after.logits[:1] if after else none
+            blended = smoothed(np.concatenate([lead, file.logits, tail]), decision.smoothing)
+            self.logits = blended[len(lead) : len(blended) - len(tail)]
         self.calls = decide(self.logits, file.outlier, group_of, decision)
         self._gated = gated_logits(self.logits, file.outlier, group_of, decision.rule)
 
@@ -82,6 +97,16 @@ class Verdicts:
             if outlier[group] > cutoffs[group]
         )
         return f"{rule}: {' and '.join(objections)}"
+
+
+def piece_by_piece(
+    pieces: Iterable[FileScores], info: ModelInfo, decision: Decision, hop_frames: int
+) -> Iterator[Verdicts]:
+    before = None
+    for piece, after in pairwise(chain(pieces, [None])):
+        assert piece
+        yield Verdicts(piece, info, decision, hop_frames, before, after)
+        before = piece
 
 
 def merge_events(detections: Iterable[Detection], gap_ms: int) -> list[Detection]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -19,12 +19,21 @@ from birdnd.formats.detections import (
 )
 from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
 from birdnd.inference.detections import Verdicts, merge_events
+from birdnd.inference.scores import FileFacts
 from birdnd.models.model_file import ModelInfo
 from birdnd.report.field import FieldReport
 from birdnd.settings import PredictSettings
 from birdnd.storage import digest
 
 OWN_SUFFIXES = {"raven": ".selections.txt", "audacity": ".labels.txt"}
+ALWAYS = ("files.csv", "detections.csv", "report.html", "settings.json")
+FORMAT_FILES = {
+    "raven": ("combined.selections.txt", f"combined{LIST_SUFFIX}"),
+    "audacity": (),
+    "birdnet": ("birdnet.csv",),
+    "parquet": ("scores.parquet",),
+}
+REMOVED = "removed.csv"
 # File systems allow 255.
 MOST_NAME_BYTES = 230
 
@@ -37,6 +46,28 @@ def own_output(name: str, kind: str) -> str:
     return f"{kind}/{path}{OWN_SUFFIXES[kind]}"
 
 
+def output_names(choices: PredictSettings, recordings: Iterable[str]) -> list[str]:
+    names = [*ALWAYS, *(name for each in choices.formats for name in FORMAT_FILES[each])]
+    kinds = [each for each in choices.formats if each in OWN_SUFFIXES]
+    names += [own_output(name, kind) for name in recordings for kind in kinds]
+    return names + [REMOVED] * choices.removed
+
+
+def with_former_outputs(
+    choices: PredictSettings, typed: Collection[str], former: Collection[str]
+) -> PredictSettings:
+    """A results folder keeps the kinds of output that it has, unless the command says otherwise."""
+    kept = {
+        "formats": tuple(
+            kind
+            for kind, names in FORMAT_FILES.items()
+            if any(name in names or name.startswith(f"{kind}/") for name in former)
+        ),
+        "removed": REMOVED in former,
+    }
+    return choices.model_copy(update={k: v for k, v in kept.items() if f"predict.{k}" not in typed})
+
+
 @dataclass
 class Summary:
     hours: float = 0.0
@@ -46,7 +77,7 @@ class Summary:
 
 def write_outputs(
     folder: Path,
-    files: Iterable[tuple[str, Verdicts]],
+    files: Iterable[tuple[str, FileFacts, Iterable[Verdicts]]],
     info: ModelInfo,
     choices: PredictSettings,
     report: FieldReport,
@@ -66,7 +97,7 @@ def write_outputs(
             tables.append(RavenWriter(text("combined.selections.txt"), info.mel, choices.channel))
             sequence = text(f"combined{LIST_SUFFIX}")
         if choices.removed:
-            removed = DetectionsWriter(text("removed.csv"), with_reason=True)
+            removed = DetectionsWriter(text(REMOVED), with_reason=True)
         if "parquet" in formats:
             from birdnd.formats.parquet import ScoresWriter
 
@@ -74,22 +105,23 @@ def write_outputs(
                 closing(ScoresWriter(folder / "scores.parquet", info.species))
             )
 
-        for name, verdicts in files:
-            file = verdicts.file
+        for name, file, pieces in files:
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
             recording = Recording(file.path, name, *facts, *read_origin(file.path, name))
-            detections = verdicts.detections()
+            report.add(recording)
+            detections = []
+            for verdicts in pieces:
+                detections += verdicts.detections()
+                spans_ms = verdicts.starts_ms, verdicts.ends_ms
+                report.add_windows(recording, spans_ms, verdicts.calls, verdicts.call_scores)
+                if choices.removed:
+                    removed.add(recording, verdicts.removed())
+                if "parquet" in formats:
+                    scores.add(name, *spans_ms, verdicts.scores)
             if choices.merge or choices.merge_gap_s:
                 detections = merge_events(detections, round(choices.merge_gap_s * 1000))
             for table in tables:
                 table.add(recording, detections)
-            spans_ms = verdicts.starts_ms, verdicts.ends_ms
-            report.add(recording)
-            report.add_windows(recording, spans_ms, verdicts.calls, verdicts.call_scores)
-            if choices.removed:
-                removed.add(recording, verdicts.removed())
-            if "parquet" in formats:
-                scores.add(name, *spans_ms, verdicts.scores)
             if "raven" in formats and file.length:
                 sequence.write(f"{file.path}\n")
                 with open_text(folder / own_output(name, "raven")) as own:

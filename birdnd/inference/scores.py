@@ -9,18 +9,18 @@ import numpy as np
 from birdnd.arrays import Flags, Floats, Integers
 from birdnd.settings import MelSettings
 
+# Scores are held, stored and turned into calls this many at a time, however long a file is.
+PIECE_SCORES = 1 << 19
+
 
 @dataclass(frozen=True)
-class FileScores:
+class FileFacts:
     """`length` counts samples at the file's own rate, and is 0 if nothing could be read."""
 
     path: Path
     sample_rate: int
     length: int
     damage: str
-    logits: Floats
-    outlier: Floats
-    embeddings: Floats | None = None
 
     @property
     def status(self) -> Literal["ok", "partial", "failed"]:
@@ -30,9 +30,20 @@ class FileScores:
     def duration_ms(self) -> int:
         return self.length * 1000 // self.sample_rate if self.length else 0
 
+
+@dataclass(frozen=True)
+class FileScores(FileFacts):
+    """The scores of a file's windows from `first` on, which may be only a piece of them."""
+
+    logits: Floats
+    outlier: Floats
+    embeddings: Floats | None = None
+    first: int = 0
+    is_last: bool = True
+
     def spans_ms(self, mel: MelSettings, hop_frames: int) -> tuple[Integers, Integers]:
         """Each window's start and end, never past the end of the file."""
-        starts = np.arange(len(self.logits)) * hop_frames * mel.hop_size
+        starts = (self.first + np.arange(len(self.logits))) * hop_frames * mel.hop_size
         ends = (starts + mel.window_frames * mel.hop_size) * 1000 // mel.sample_rate
         return starts * 1000 // mel.sample_rate, ends.clip(max=self.duration_ms)
 

@@ -1,10 +1,11 @@
 """Streaming recordings through an engine, with decoding and the network overlapped."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from birdnd.audio.mel import LogMel
 from birdnd.audio.windows import stream_windows
 from birdnd.audio.workers import in_parallel
 from birdnd.inference.engine import Engine, Scored
-from birdnd.inference.scores import FileScores
+from birdnd.inference.scores import PIECE_SCORES, FileScores
 
 
 @dataclass
@@ -22,14 +23,30 @@ class _Batch:
     """Windows from any number of files, and the files that end within it."""
 
     windows: list[LogMel] = field(default_factory=list)
-    owners: list[Path] = field(default_factory=list)
+    owners: list[AudioStream] = field(default_factory=list)
     ended: list[AudioStream] = field(default_factory=list)
 
 
 def score_files(
     engine: Engine, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
 ) -> Iterator[FileScores]:
-    """Yield each file's scores as it is finished, in no set order."""
+    """Yield each file's scores, whole, as it is finished."""
+    held: dict[Path, list[FileScores]] = defaultdict(list)
+    for piece in score_pieces(engine, streams, hop_frames, embed):
+        held[piece.path].append(piece)
+        if piece.is_last:
+            pieces = held.pop(piece.path)
+            names = ["logits", "outlier"] + ["embeddings"] * embed
+            arrays: dict[str, Any] = {
+                name: np.concatenate([getattr(each, name) for each in pieces]) for name in names
+            }
+            yield replace(piece, first=0, **arrays)
+
+
+def score_pieces(
+    engine: Engine, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
+) -> Iterator[FileScores]:
+    """A file's pieces come in order, between those of others. Only the last has all its facts."""
 
     def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, LogMel | None]]:
         try:
@@ -40,21 +57,32 @@ def score_files(
         yield stream, None
 
     rows: dict[Path, list[tuple[Floats, ...]]] = defaultdict(list)
+    done: Counter[Path] = Counter()
+
+    def piece(stream: AudioStream, is_last: bool) -> FileScores:
+        own, first = rows.pop(stream.path, []), done.pop(stream.path, 0)
+        if not is_last:
+            done[stream.path] = first + len(own)
+        return FileScores(
+            path=stream.path,
+            sample_rate=stream.sample_rate,
+            length=stream.length,
+            damage=stream.damage,
+            logits=_stacked([each[0] for each in own], len(engine.info.species)),
+            outlier=_stacked([each[1] for each in own], engine.info.groups),
+            embeddings=np.array([each[2] for each in own]) if embed else None,
+            first=first,
+            is_last=is_last,
+        )
+
     batches = _batched(in_parallel(decode, streams), engine.backend.batch_size)
     for batch, scored in _scored(engine, batches, embed):
-        for row, path in enumerate(batch.owners):
-            rows[path].append(tuple(array[row] for array in scored or () if array is not None))
+        for row, stream in enumerate(batch.owners):
+            if len(rows[stream.path]) * len(engine.info.species) >= PIECE_SCORES:
+                yield piece(stream, is_last=False)
+            rows[stream.path].append(tuple(each[row] for each in scored or () if each is not None))
         for stream in batch.ended:
-            own = rows.pop(stream.path, [])
-            yield FileScores(
-                path=stream.path,
-                sample_rate=stream.sample_rate,
-                length=stream.length,
-                damage=stream.damage,
-                logits=_stacked([each[0] for each in own], len(engine.info.species)),
-                outlier=_stacked([each[1] for each in own], engine.info.groups),
-                embeddings=np.array([each[2] for each in own]) if embed else None,
-            )
+            yield piece(stream, is_last=True)
 
 
 def _stacked(rows: list[Floats], width: int) -> Floats:
@@ -72,7 +100,7 @@ def _batched(pieces: Iterable[tuple[AudioStream, LogMel | None]], size: int) -> 
                 yield batch
                 batch = _Batch()
             batch.windows.append(window)
-            batch.owners.append(stream.path)
+            batch.owners.append(stream)
     yield batch
 
 

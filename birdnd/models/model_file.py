@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,22 +15,26 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from birdnd.arrays import Flags
+from birdnd.audio.fingerprint import Sounds
 from birdnd.errors import InputError
 from birdnd.nocall.decision import Decision
 from birdnd.nocall.methods import Scope, watched_groups
+from birdnd.ownership import publishing_file
 from birdnd.settings import (
     Count,
     Frozen,
     GateSettings,
     MelSettings,
     Method,
+    Purpose,
     Rule,
     SpeciesName,
     TuneSettings,
 )
-from birdnd.storage import write_bytes
+from birdnd.storage import digest, write_bytes
+from birdnd.versions import FORMAT_1, Versions, require_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "birdnd"
 CLASSIFIER = "classifier"
 # The prefix of the weights in a checkpoint, which holds one network.
@@ -39,7 +43,10 @@ NETWORK = "network"
 GRAPH, GRAPH_INPUT = "onnx", "inputs"
 
 
-Weights = dict[str, NDArray[np.generic]]
+# The prefix of the tensors that describe the recordings that a model learned from.
+LEARNED_FROM = "learned_from"
+
+Weights = dict[str, NDArray[Any]]
 
 
 class Part(Frozen):
@@ -58,6 +65,7 @@ class ModelInfo(Frozen):
     """`parts` are the classifier, any others averaged with it, and the networks of `detector`.
 
     `auto` means `best_rule`. `candidates` names all the runs that the parts were chosen from.
+    `decisions` are tuned for submissions. Format 1 has no others for field audio.
     """
 
     format_version: int = FORMAT_VERSION
@@ -70,16 +78,22 @@ class ModelInfo(Frozen):
     candidates: str
     weights_digest: str
     decisions: dict[Rule, Decision]
+    field_decisions: dict[Rule, Decision] | None = None
     best_rule: Rule
     gate: GateSettings
     tune: TuneSettings
+    versions: Versions = FORMAT_1
+    classifier_digest: str = ""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         groups = self.groups if self.best_rule in self.decisions else 0
-        sizes = {(len(each.thresholds), len(each.cutoffs)) for each in self.decisions.values()}
+        field = self.field_decisions or self.decisions
+        every = [*self.decisions.values(), *field.values()]
+        sizes = {(len(each.thresholds), len(each.cutoffs)) for each in every}
         if (
             sizes != {(len(self.species), groups)}
+            or field.keys() != self.decisions.keys()
             or len(self.group_of) != len(self.species)
             or not set(self.group_of) <= set(range(groups))
             or not (CLASSIFIER in self.parts and self.parts[CLASSIFIER].backbone)
@@ -97,6 +111,16 @@ class ModelInfo(Frozen):
     def scopes(self) -> list[Scope]:
         return [scope for part in self.parts.values() for scope in part.scopes]
 
+    def decision(self, rule: Rule | Literal["auto"], tuned_for: Purpose) -> Decision | None:
+        """None if the model lacks the detectors for that rule."""
+        decisions = (tuned_for == "field" and self.field_decisions) or self.decisions
+        return decisions.get(self.best_rule if rule == "auto" else rule)
+
+    def scorer(self, decision: Decision) -> str:
+        """Names what produced a score. A spreadsheet takes it for no number."""
+        weights = self.weights_digest if decision.rule == "soft" else self.classifier_digest
+        return f"m{digest([weights, decision.rule == 'soft'])}"
+
     def shares_trunk(self, part: str) -> bool:
         return not self.parts[part].backbone and self.detector != "loudness"
 
@@ -108,75 +132,95 @@ class ModelInfo(Frozen):
 
 @dataclass(frozen=True)
 class Model:
-    """A description, and for each part the file and prefix of its weights."""
+    """A description, tensors named <part>.<parameter>, and the recordings that it learned from."""
 
     info: ModelInfo
-    sources: Mapping[str, tuple[Path, str]]
+    weights: Weights
+    learned_from: Sounds | None = None
 
     def graphs(self) -> dict[str, bytes] | None:
         """Each part's graph, if all have one."""
-        graphs = {}
-        for part, (path, prefix) in self.sources.items():
-            with safe_open(path, "numpy") as file:
-                if f"{prefix}.{GRAPH}" not in file.keys():  # noqa: SIM118
-                    return None
-                graphs[part] = file.get_tensor(f"{prefix}.{GRAPH}").tobytes()
-        return graphs
+        names = {part: f"{part}.{GRAPH}" for part in self.info.parts}
+        if not all(name in self.weights for name in names.values()):
+            return None
+        return {part: self.weights[name].tobytes() for part, name in names.items()}
 
 
-def all_weights(sources: Mapping[str, tuple[Path, str]]) -> Weights:
-    """Named <part>.<parameter>."""
-    return {
-        f"{part}.{name}": array
-        for part, source in sources.items()
-        for name, array in read_weights(*source).items()
-    }
+def weights_of(weights: Mapping[str, NDArray[Any]], part: str) -> Weights:
+    """The tensors named <part>.<name>, by name."""
+    prefix = f"{part}."
+    return {key.removeprefix(prefix): a for key, a in weights.items() if key.startswith(prefix)}
 
 
 def digest_weights(weights: Weights) -> str:
-    """Stays the same when only thresholds change, so that stored scores stay valid."""
-    return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
+    total = hashlib.sha256()
+    for name in sorted(weights):
+        total.update(np.ascontiguousarray(weights[name]).data)
+    return total.hexdigest()
+
+
+def digests_of(
+    weights: Weights, parts: Mapping[str, Part], method: Method | None
+) -> dict[str, str]:
+    """These stay the same when only thresholds change, so that stored scores stay valid."""
+    voting = {key: a for key, a in weights.items() if not parts[key.partition(".")[0]].scopes}
+    return {
+        # The loudness gate has no weights, so the method has to count as well.
+        "weights_digest": digest([digest_weights(weights), method]),
+        "classifier_digest": digest([digest_weights(voting), parts[CLASSIFIER].frames]),
+    }
 
 
 def write_model(path: Path, model: Model) -> None:
-    metadata = {METADATA_KEY: model.info.model_dump_json()}
-    write_bytes(path, save(all_weights(model.sources), metadata))
+    sounds = vars(model.learned_from) if model.learned_from else {}
+    tensors = model.weights | {f"{LEARNED_FROM}.{name}": each for name, each in sounds.items()}
+    with publishing_file(path) as staged:
+        write_bytes(staged, save(tensors, {METADATA_KEY: model.info.model_dump_json()}))
 
 
 def read_model(path: Path) -> Model:
-    info = read_model_info(path)
-    return Model(info, {part: (path, part) for part in info.parts})
-
-
-def read_model_info(path: Path) -> ModelInfo:
+    """All of it from one opening of the file, since `tune` may replace that at any time."""
     if not path.is_file():
         raise InputError(
             f"There is no model file {path.absolute()}. "
             "Check model=, or make one with `birdnd run`."
         )
+    remedy = "Copy it again, or delete it and write it anew with `birdnd tune`."
     try:
         with safe_open(path, "numpy") as file:
-            description = json.loads((file.metadata() or {})[METADATA_KEY])
-        if description["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {description['format_version']}, and this birdnd "
-                f"reads up to {FORMAT_VERSION}. Upgrade birdnd."
-            )
-        return ModelInfo.model_validate(description)
+            info = _described(json.loads((file.metadata() or {})[METADATA_KEY]), path)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        sounds = weights_of(tensors, LEARNED_FROM)
+        learned_from = Sounds(**sounds) if sounds else None
+        weights = {key: a for key, a in tensors.items() if not key.startswith(f"{LEARNED_FROM}.")}
+        digests = digests_of(weights, info.parts, info.detector)
     except SafetensorError as error:
         raise InputError(
-            f"{path} is cut short or is not a model file ({error}). "
-            "Copy it again, or write it anew with `birdnd tune`."
+            f"{path} is cut short or is not a model file ({error}). {remedy}"
         ) from error
     except (KeyError, TypeError, json.JSONDecodeError, ValidationError) as error:
         raise InputError(
             f"{path} is not a birdnd model. Set model= to a file that `birdnd tune` wrote."
         ) from error
+    if digests["weights_digest"] != info.weights_digest:
+        raise InputError(
+            f"{path} is damaged: its weights are not those that were written. {remedy}"
+        )
+    require_version(info.versions, "mel", path)
+    return Model(info.model_copy(update=digests), weights, learned_from)
 
 
-def read_weights(path: Path, part: str) -> Weights:
-    """The tensors named <part>.<name> in a model file or a checkpoint, by name."""
-    prefix = f"{part}."
-    with safe_open(path, "numpy") as file:
-        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+def _described(description: Any, path: Path) -> ModelInfo:
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {description['format_version']}, and this birdnd "
+            f"reads up to {FORMAT_VERSION}. Upgrade birdnd."
+        )
+    if description["format_version"] == 1:
+        # Its one set of thresholds serves field audio too.
+        description["tune"]["field_nocall_share"] = description["tune"]["nocall_share"]
+        # Where its pieces did not fill a window, it heard the window whole.
+        window = description["mel"]["window_frames"]
+        for part in description["parts"].values():
+            part["frames"] = window if window % part["frames"] else part["frames"]
+    return ModelInfo.model_validate(description)

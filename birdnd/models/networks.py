@@ -29,10 +29,14 @@ def to_image(power: Tensor) -> Tensor:
 
 
 def _in_pieces(power: Tensor, frames: int) -> Tensor:
-    """[window, piece, frame, band]"""
-    count, spare = divmod(int(power.shape[1]), frames)
-    if spare or count == 1:
+    """[window, piece, frame, band]. Pieces overlap as much as they must to cover the window."""
+    length = int(power.shape[1])
+    count = -(-length // frames)
+    if count == 1:
         return power[:, None]
+    if length % frames:
+        starts = [piece * (length - frames) // (count - 1) for piece in range(count)]
+        power = torch.cat([power[:, start : start + frames] for start in starts], dim=1)
     pieces = power.reshape(-1, count, frames, power.shape[2])
     # Level is ignored, so digital silence could pass for something. The loudest piece stands in.
     peaks = pieces.amax(dim=(2, 3))
@@ -45,7 +49,7 @@ def _in_pieces(power: Tensor, frames: int) -> Tensor:
 class Encoder(nn.Module):
     """A timm trunk and its pooling: mel power in, [window, piece, feature] out.
 
-    A window of several times `frames` is heard piece by piece, as in training.
+    A window longer than `frames` is heard piece by piece, as in training.
     """
 
     def __init__(self, trunk: nn.Module, bands: int, frames: int) -> None:

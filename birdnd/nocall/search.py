@@ -30,7 +30,10 @@ LEAST_GAIN = 0.005
 
 @dataclass(frozen=True)
 class Tuned:
-    """The `checked` calls on each half of the recordings use thresholds from the other half."""
+    """The `checked` calls on each half of the recordings use thresholds from the other half.
+
+    Unless it `is_measured`, its figures mean nothing and must not be shown.
+    """
 
     decision: Decision
     f1: float
@@ -38,6 +41,7 @@ class Tuned:
     checked_f1: float
     auc: float | None
     cmap: float | None
+    is_measured: bool
 
 
 def tune_rules(evidence: Evidence, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
@@ -53,7 +57,9 @@ def tune_rules(evidence: Evidence, rules: Sequence[Rule], objective: Objective) 
             calls[in_first] = first.calls(search(second, rule, objective))
             calls[~in_first] = second.calls(search(first, rule, objective))
         rankings = evidence.rankings(rule) if rule == "soft" else plain
-        tuned.append(Tuned(decision, f1, calls, evidence.weighted_f1(calls), *rankings))
+        tuned.append(
+            Tuned(decision, f1, calls, evidence.weighted_f1(calls), *rankings, evidence.can_measure)
+        )
     return tuned
 
 

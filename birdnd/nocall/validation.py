@@ -9,7 +9,7 @@ from birdnd.arrays import Flags, Floats, Integers
 from birdnd.nocall.decision import IMPOSSIBLE, Decision, decide, gated_logits
 from birdnd.report.metrics import defined_mean, row_f1, species_rankings
 from birdnd.settings import Rule
-from birdnd.storage import StoredArrays
+from birdnd.storage import StoredArrays, digest
 
 
 class Kind(IntEnum):
@@ -44,6 +44,13 @@ class Validation(StoredArrays):
     def truth(self) -> Flags:
         return self.source & (self.kind == Kind.BIRD)[:, None]
 
+    @property
+    def material(self) -> str:
+        """Equal for runs that were validated on the same recordings. Only those can be ranked."""
+        real = (self.recording >= 0) & (self.kind != Kind.STRANGER)
+        rows = np.column_stack([self.recording, self.kind, self.fold])[real]
+        return digest(np.unique(rows, axis=0).tolist())
+
     def evidence(
         self, outlier: Floats, normal: Flags, group_of: Integers, nocall_share: float
     ) -> "Evidence":
@@ -57,6 +64,8 @@ class Validation(StoredArrays):
         sets = np.flatnonzero(is_stranger).reshape(-1, len(DISGUISES))
         kept = ~is_stranger
         kept[sets[np.arange(len(sets)), logits.max(axis=1)[sets].argmax(axis=1)]] = True
+        # With every species struck out, a stranger could never draw a call.
+        kept &= ~(is_stranger & self.source.all(axis=1))
 
         counts = np.bincount(self.kind[kept], minlength=len(Kind))
         shares = np.array([NOCALL_MIX.get(kind, 0) for kind in Kind]) * (counts > 0)
@@ -84,6 +93,11 @@ class Evidence:
     recording: Integers
     kind: Integers
     group_of: Integers
+
+    @property
+    def can_measure(self) -> bool:
+        """Whether it has birds to find, and something more like a bird than noise to turn away."""
+        return bool(self.truth.any() and (~np.isin(self.kind, [Kind.BIRD, Kind.NOISE])).any())
 
     def subset(self, rows: Flags) -> "Evidence":
         per_row = {name: array[rows] for name, array in vars(self).items() if name != "group_of"}

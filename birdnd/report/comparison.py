@@ -1,8 +1,8 @@
 """A model's answers beside the truth, and what there is to learn from the difference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from birdnd.report.media import Place
 from birdnd.report.metrics import share, species_rankings, summarise
 from birdnd.settings import NOCALL
 
+WITHOUT_NEGATIVES = ("species", "rows", "recall")
 JACKKNIFE_BLOCKS = 20
 # Past this many scores, fewer blocks keep the report quick.
 MANY_SCORES, FEWEST_BLOCKS = 1_000_000, 6
@@ -28,7 +29,9 @@ class Confusion(NamedTuple):
 class Comparison:
     """The first four are [row, species]. `ungated` are the calls before the gate took any.
 
-    `outlier` is [row, group]. `left_out` counts rows that could not be judged.
+    `outlier` is [row, group]. `left_out` counts rows that could not be judged, of which
+    `trained_on` lie in recordings that the model learned from. Unless it `is_complete`, the rows
+    are only those that someone chose to label, and say nothing of false calls.
     """
 
     truth: Flags
@@ -39,6 +42,8 @@ class Comparison:
     places: Sequence[Place]
     species: Sequence[str]
     left_out: int
+    trained_on: int = 0
+    is_complete: bool = True
 
     def of_rows(self, rows: Integers) -> "Comparison":
         return replace(
@@ -62,7 +67,13 @@ class Comparison:
         )
 
     def summary(self) -> dict[str, float | None]:
-        return summarise(self.truth, self.calls, self.scores)
+        return self._measured(summarise(self.truth, self.calls, self.scores))
+
+    def _measured(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: value if self.is_complete or name in WITHOUT_NEGATIVES else None
+            for name, value in figures.items()
+        }
 
     def margins(self) -> dict[str, float | None]:
         """Half of each metric's 95% interval, by leaving out blocks of recordings in turn.
@@ -84,11 +95,11 @@ class Comparison:
             # Student's t at 97.5%, to within 0.01 from five degrees of freedom on.
             t = 1.96 + 2.37 / (count - 1) + 3.4 / (count - 1) ** 2
             margins[name] = float(t * values.std() * np.sqrt(count - 1))
-        return margins
+        return self._measured(margins)
 
     def by_species(self) -> dict[str, Sequence[object]]:
         auc, average_precision = species_rankings(self.truth, self.scores)
-        return {
+        columns = {
             "species": self.species,
             "rows": self.truth.sum(axis=0).tolist(),
             "calls": self.calls.sum(axis=0).tolist(),
@@ -97,6 +108,8 @@ class Comparison:
             "auc": auc.tolist(),
             "average_precision": average_precision.tolist(),
         }
+        blank = [None] * len(self.species)
+        return {name: each or blank for name, each in self._measured(columns).items()}
 
     def confusions(self, most: int) -> list[Confusion]:
         wrong = self.calls & ~self.truth

@@ -38,11 +38,13 @@ def write_evaluation(
 ) -> None:
     truth, calls = comparison.truth, comparison.calls
     removed = comparison.ungated & ~calls
+    # Where not every bird was labelled, a call without a label may well be right.
+    absent = ~truth & comparison.is_complete
     count = CLIPS if clips_each is None else clips_each
     galleries = {
-        "false": _cards(comparison, calls & ~truth, 1, count, mel),
+        "false": _cards(comparison, calls & absent, 1, count, mel),
         "missed": _cards(comparison, truth & ~calls & ~removed, -1, count, mel),
-        "rightly": _cards(comparison, removed & ~truth, 1, count // 2, mel),
+        "rightly": _cards(comparison, removed & absent, 1, count // 2, mel),
         "wrongly": _cards(comparison, removed & truth, 1, count // 2, mel),
     }
     places = [card.place for cards in galleries.values() for card in cards]

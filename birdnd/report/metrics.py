@@ -55,6 +55,8 @@ def summarise(truth: Flags, calls: Flags, scores: Floats) -> dict[str, float | N
         "macro_auc": defined_mean(auc),
         "cmap": defined_mean(precision),
         "padded_cmap": defined_mean(padded),
+        "precision": share(truth, calls),
+        "recall": share(calls, truth),
         "nocall_precision": share(is_nocall, said_nocall),
         "nocall_recall": share(said_nocall, is_nocall),
         "always_nocall_f1": float(is_nocall.mean()),

@@ -1,6 +1,6 @@
 """Lining a model's windows up with annotations, for `evaluate input=`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +8,23 @@ import numpy as np
 from birdnd.audio.files import require_audio
 from birdnd.corpus.annotated import annotation_files, read_annotations
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import NOCALL_LABELS, UNKNOWN_LABEL, label_windows, past_the_end
+from birdnd.formats.annotations import (
+    NOCALL_LABELS,
+    UNKNOWN_LABEL,
+    Selection,
+    label_windows,
+    past_the_end,
+)
 from birdnd.inference.choices import SpeciesFinder
-from birdnd.models.model_file import ModelInfo
+from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision
+from birdnd.ownership import require_own
 from birdnd.report.comparison import Comparison
 from birdnd.report.media import Place
 from birdnd.settings import Settings
 from birdnd.stages.field import scored_input
+from birdnd.stages.leakage import heard_in_training
+from birdnd.stages.metrics import METRICS_FILES, RESULTS_PAGE
 from birdnd.stages.model import open_model
 from birdnd.terminal import warn, warn_of_files
 
@@ -56,40 +65,78 @@ def against_annotations(
 
     # What the experiment records is about its training annotations, and not about these.
     complete = settings.data.complete and "data.complete" in typed
-    parts, places, problems, skipped = [], [], {}, 0
-    selections_of = {path.absolute(): each for path, each in annotations.selections.items()}
-    with scored_input(settings, source, list(annotations.selections), model, decision) as scored:
-        for name, verdicts in scored.verdicts():
-            spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
-            selections = selections_of[verdicts.file.path]
-            found = label_windows(selections, *spans, complete)
-            truth = np.zeros_like(verdicts.calls)
-            for row, names in zip(truth, found.species, strict=True):
-                row[[column for label in names for column in columns[label]]] = True
-            arrays = (
-                truth,
-                verdicts.calls,
-                verdicts.ungated,
-                verdicts.scores,
-                verdicts.file.outlier,
-            )
-            parts.append([array[found.usable] for array in arrays])
-            usable = np.column_stack(spans)[found.usable].tolist()
-            places += [Place(verdicts.file.path, name, *span) for span in usable]
-            skipped += (~found.usable).sum()
-            late = past_the_end(selections, verdicts.file.duration_ms / 1000)
-            if problem := verdicts.file.damage or late:
-                problems[name] = problem
-    warn_of_files("Recordings that could not be read whole", problems)
-    truth, calls, ungated, scores, outlier = (
-        np.concatenate(arrays) for arrays in zip(*parts, strict=True)
-    )
-    remedy = "If everything outside the selections is nocall, say so with data.complete=true."
-    if not len(truth):
-        raise InputError(f"No window of {source} has a label in {labels}. {remedy}")
-    if skipped and not complete:
-        warn(f"{skipped} windows have no label and are left out. {remedy}")
-    comparison = Comparison(
-        truth, calls, ungated, scores, outlier, places, model.info.species, int(skipped)
+    comparison, problems = _line_up(
+        settings, source, annotations.selections, columns, model, decision, complete
     )
     return comparison, model.info, decision, not problems and not missing
+
+
+def _line_up(
+    settings: Settings,
+    source: Path,
+    annotated: Mapping[Path, Sequence[Selection]],
+    columns: Mapping[str, list[int]],
+    model: Model,
+    decision: Decision,
+    complete: bool,
+) -> tuple[Comparison, dict[str, str]]:
+    """`columns` has the model's species for each label. Also returns what is wrong with files."""
+    parts, places, problems = [], [], {}
+    skipped = unannotated = learned = 0
+    selections_of = {path.absolute(): each for path, each in annotated.items()}
+    heard_before = heard_in_training(model, settings, selections_of)
+
+    def check(results: Path, _: Iterable[str]) -> None:
+        require_own(results, [*METRICS_FILES, RESULTS_PAGE])
+
+    with scored_input(settings, source, list(annotated), model, decision, check) as scored:
+        for name, file, pieces in scored.files():
+            selections = selections_of[file.path]
+            if problem := file.damage or past_the_end(selections, file.duration_ms / 1000):
+                problems[name] = problem
+            for verdicts in pieces:
+                if file.path in heard_before:
+                    learned += len(verdicts.calls)
+                    continue
+                spans = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
+                found = label_windows(selections, *spans, complete)
+                truth = np.zeros_like(verdicts.calls)
+                for row, names in zip(truth, found.species, strict=True):
+                    row[[column for label in names for column in columns[label]]] = True
+                arrays = (
+                    truth,
+                    verdicts.calls,
+                    verdicts.ungated,
+                    verdicts.scores,
+                    verdicts.file.outlier,
+                )
+                parts.append([array[found.usable] for array in arrays])
+                usable = np.column_stack(spans)[found.usable].tolist()
+                places += [Place(file.path, name, *span) for span in usable]
+                skipped += int((~found.usable).sum())
+                unannotated += int(
+                    (label_windows(selections, *spans, True).usable & ~found.usable).sum()
+                )
+    warn_of_files("Recordings that could not be read whole", problems)
+    remedy = "If everything outside the selections is nocall, say so with data.complete=true."
+    if not places:
+        raise InputError(f"No window of {source} has a label. {remedy}")
+    if unannotated:
+        warn(
+            f"{unannotated} windows have no label, so false calls cannot be counted, and only "
+            f"recall is measured. {remedy}"
+        )
+    truth, calls, ungated, scores, outlier = map(np.concatenate, zip(*parts, strict=True))
+    comparison = Comparison(
+        truth,
+        calls,
+        ungated,
+        scores,
+        outlier,
+        places,
+        model.info.species,
+        left_out=skipped + learned,
+        trained_on=learned,
+        is_complete=not unannotated,
+    )
+    return comparison, problems

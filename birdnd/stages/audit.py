@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,16 @@ import pandas as pd
 from birdnd.arrays import Floats
 from birdnd.config import Job
 from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
-from birdnd.corpus.duplicates import first_copies
 from birdnd.errors import InputError
 from birdnd.formats.kaggle import spell
 from birdnd.formats.tables import write_table
-from birdnd.inference.publish import keep_aside
 from birdnd.nocall.decision import probability
+from birdnd.ownership import publishing, require_own
 from birdnd.report.media import Place, media_of
 from birdnd.report.page import Card, write_page
 from birdnd.settings import NOCALL, Settings, shown_names
 from birdnd.stages.prepare import prepare
 from birdnd.stages.training import check_trainable, plan_training, record_if_new, try_backbones
-from birdnd.storage import file_digest, write_bytes
 from birdnd.terminal import say, show_table
 from birdnd.training.survey import Survey
 
@@ -46,6 +45,7 @@ def main(jobs: Sequence[Job]) -> bool:
         raise InputError("audit writes one table, so it takes no sweep. Drop -m.")
     settings = jobs[0].settings()
     check_trainable(settings)
+    require_own(settings.out, ["audit.csv", "audit.html"])
     prepared = prepare(settings, before_decoding=lambda: try_backbones([settings]))
     record_if_new(settings, prepared)
     dataset = replace(prepared.dataset, validation_fold=None)
@@ -53,13 +53,9 @@ def main(jobs: Sequence[Job]) -> bool:
     folds = trainer.folds(config, dataset, settings.refit)
     table = audit_table(dataset, Survey.joined([Survey.read(run.folder.survey) for run in folds]))
     texts = ["file", "label", "suggested", "duplicate_of"]
-    path, mark = settings.out / "audit.csv", settings.out / ".audit"
-    # People work through this table, and make notes in it.
-    if path.is_file() and not (mark.is_file() and mark.read_text() == file_digest(path)):
-        keep_aside(settings.out, {path.name}, "Your changes to audit.csv")
-    write_table(path, table[COLUMNS], text=texts)
-    write_bytes(mark, file_digest(path).encode())
-    _write_page(settings, dataset, table)
+    with publishing(settings.out) as staging:
+        write_table(staging / "audit.csv", table[COLUMNS], text=texts)
+        _write_page(staging / "audit.html", settings, dataset, table)
     shown = ["file", "label", "label_score", "suggested", "suggested_score"]
     header = [name.replace("_", " ") for name in shown]
     show_table("Most doubtful", header, table[shown][:ROWS_SHOWN].itertuples(index=False))
@@ -70,7 +66,7 @@ def main(jobs: Sequence[Job]) -> bool:
 def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
     """Worst first. Clips that no fold could hold out have no scores, and come last."""
     clips = np.flatnonzero(dataset.primary >= NOCALL_CLIP)
-    windows, copies = survey.by_clip(), first_copies(dataset, clips)
+    windows, copies = survey.by_clip(), _first_copies(dataset, clips.tolist())
     doubts = _doubts(
         dataset, {clip: survey.logits[own].max(axis=0) for clip, own in windows.items()}
     )
@@ -111,6 +107,16 @@ def audit_table(dataset: Dataset, survey: Survey) -> pd.DataFrame:
     return table.sort_values("doubt", ascending=False, kind="stable")
 
 
+def _first_copies(dataset: Dataset, clips: Sequence[int]) -> dict[int, int]:
+    """For each of the clips that repeats an earlier one, that one."""
+    firsts: dict[tuple[int, int], int] = {}
+    found = {
+        clip: firsts.setdefault((dataset.sound[clip], dataset.clips[clip].window or 0), clip)
+        for clip in clips
+    }
+    return {clip: first for clip, first in found.items() if first != clip}
+
+
 def _doubts(dataset: Dataset, best: Mapping[int, Floats]) -> dict[int, float]:
     """Half of how far the best unlisted species stands out, less how far the label does.
 
@@ -129,7 +135,7 @@ def _doubts(dataset: Dataset, best: Mapping[int, Floats]) -> dict[int, float]:
     return dict(zip(clips.tolist(), doubts.tolist(), strict=True))
 
 
-def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
+def _write_page(path: Path, settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
     names = shown_names(dataset.species, dataset.names)
     count = CLIPS if settings.report.clips is None else settings.report.clips
 
@@ -154,7 +160,7 @@ def _write_page(settings: Settings, dataset: Dataset, table: pd.DataFrame) -> No
     wrong, missing = cards(doubted), cards(lacking)
     copies = table[table.duplicate_of != ""]
     write_page(
-        settings.out / "audit.html",
+        path,
         "audit",
         title=settings.data.root.resolve().name,
         clips=len(table),

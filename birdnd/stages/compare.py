@@ -13,14 +13,16 @@ from birdnd.errors import InputError
 from birdnd.experiment.differences import describe
 from birdnd.experiment.gates import Gate, recipe_gates
 from birdnd.experiment.record import RECORD_NAME
-from birdnd.experiment.runs import SHARED_FOLDS, finished_runs
+from birdnd.experiment.runs import INCOMPARABLE, SHARED_FOLDS, by_validation, finished_runs
 from birdnd.formats.kaggle import read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
+from birdnd.inference.overlap import trained_on
 from birdnd.inference.rows import answer_rows, score_test_files
 from birdnd.nocall.decision import ungated_calls
 from birdnd.nocall.gain import f1_change, nocall_auc, share_gone
 from birdnd.nocall.search import Tuned, tune_rules
+from birdnd.ownership import publishing, require_own
 from birdnd.report.comparison_plot import plot_comparison
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
@@ -59,6 +61,7 @@ def main(jobs: Sequence[Job]) -> bool:
         raise InputError(f"compare sweeps only {', '.join(SWEEPABLE)}, so give one {unusable[0]}=.")
     each = [job.settings() for job in jobs]
     out = each[0].out
+    require_own(out, ["compare.csv", "compare.png"])
     entries = list(_entries(jobs[0], out))
     if not entries:
         raise InputError(
@@ -81,9 +84,15 @@ def main(jobs: Sequence[Job]) -> bool:
         > 1
     ):
         warn(SHARED_FOLDS)
-    write_table(out / "compare.csv", table, text=NAMING)
+    if (
+        len(by_validation(entry.gate.classifier for entry in entries if not entry.gate.detectors))
+        > 1
+    ):
+        warn(INCOMPARABLE)
     labels = [" | ".join(filter(None, row)) for row in table[naming].itertuples(index=False)]
-    plot_comparison(out / "compare.png", labels, table)
+    with publishing(out) as staging:
+        write_table(staging / "compare.csv", table, text=NAMING)
+        plot_comparison(staging / "compare.png", labels, table)
     say(f"Wrote {out / 'compare.csv'} and compare.png. Choose by validation, never by the test.")
     return not problems
 
@@ -117,10 +126,10 @@ def _add_row(entry: _Entry, job: Job, settings: Settings) -> None:
     plain, *gated = tune_rules(evidence, ["none", *rules], settings.tune.objective)
     tuned = max(gated, key=lambda each: each.checked_f1, default=plain)
     cells: Cells = {"rule": tuned.decision.rule, "tuning": tuning}
-    if evidence.truth.any():
+    if evidence.can_measure:
         cells |= {"row_f1": tuned.checked_f1, "macro_auc": tuned.auc, "cmap": tuned.cmap}
         cells["nocall_auc"] = nocall_auc(evidence)
-    if gated and evidence.truth.any():
+    if gated and evidence.can_measure:
         calls = evidence, tuned.checked_calls, plain.checked_calls
         cells["change"], cells["change_low"], cells["change_high"] = f1_change(*calls)
         calls = (
@@ -147,6 +156,7 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
     everywhere = plain.decision.model_copy(update={"rule": "soft"})
     engine = Engine(model, everywhere, settings.device, settings.predict.engine)
     files = list(score_test_files(engine, test, settings.predict.channel))
+    heard_before = trained_on(model, test.files, settings.predict.channel)
     layout = settings.submission.format or test.default_format()
     for cells, tuned, plain in entry.rows:
         with_gate, without = (
@@ -155,7 +165,9 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
             )
             for each in (tuned, plain)
         )
-        gated, ungated = (against_answers(each, answers).summary() for each in (with_gate, without))
+        gated, ungated = (
+            against_answers(each, answers, heard_before).summary() for each in (with_gate, without)
+        )
         cells |= {f"test_{name}": gated[name] for name in ("row_f1", "macro_auc", "cmap")}
         if entry.gate.detectors:
             cells["test_change"] = (gated["row_f1"] or 0) - (ungated["row_f1"] or 0)

@@ -7,6 +7,7 @@ from birdnd.config import Job
 from birdnd.corpus.kaggle import training_table
 from birdnd.corpus.synthetic import write_synthetic_corpus
 from birdnd.errors import InputError
+from birdnd.ownership import publishing
 from birdnd.stages import run
 from birdnd.terminal import say
 
@@ -30,7 +31,8 @@ def main(jobs: Sequence[Job]) -> bool:
     root = jobs[0].settings().data.root
     if training_table(root) is None:
         say(f"Writing synthetic birds to {root}")
-        write_synthetic_corpus(root)
+        with publishing(root) as staging:
+            write_synthetic_corpus(staging)
     whole = run.main(jobs)
     out = jobs[0].settings().out
     if len(jobs) == 1:

@@ -1,6 +1,6 @@
 """`evaluate`: score the model against labels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -13,11 +13,15 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.kaggle import Answers, read_answers, read_test_set
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
 from birdnd.inference.rows import RowScores
+from birdnd.models.model_file import Model
+from birdnd.ownership import require_own
 from birdnd.report.comparison import Comparison
 from birdnd.settings import Settings
 from birdnd.stages.annotated import against_annotations
 from birdnd.stages.field import results_folder
-from birdnd.stages.metrics import Metrics, show_metrics, write_metrics
+from birdnd.stages.leakage import heard_in_training
+from birdnd.stages.metrics import Metrics, metrics_files, show_metrics, write_metrics
+from birdnd.stages.model import open_model
 from birdnd.stages.submit import score_test_set
 from birdnd.terminal import warn
 
@@ -32,6 +36,10 @@ def main(jobs: Sequence[Job]) -> bool:
         if job.swept:
             folder = folder / "evaluations" / job.folder_name
         if source:
+            if not settings.input and not settings.predict.tuned_for:
+                # Kaggle's labelled soundscapes stand in for its test set.
+                choices = settings.predict.model_copy(update={"tuned_for": "submission"})
+                settings = settings.model_copy(update={"predict": choices})
             comparison, info, decision, all_read = against_annotations(
                 settings, job.overrides, source, labels
             )
@@ -42,8 +50,10 @@ def main(jobs: Sequence[Job]) -> bool:
                 raise InputError(
                     f"{test.folder} has no audio to evaluate on. Put the test set there."
                 )
-            scored = score_test_set(settings, job.overrides, test)
-            results.append(evaluate(scored, answers, settings, folder))
+            require_own(folder, metrics_files(folder))
+            model, decision = open_model(settings, job.overrides, "submission")
+            scored = score_test_set(settings, model, decision, test)
+            results.append(evaluate(scored, model, answers, settings, folder))
             all_read = not scored.problems
         whole &= all_read
     show_metrics(jobs, results)
@@ -70,15 +80,22 @@ def answers_path(settings: Settings) -> Path:
     return settings.labels or settings.data.root / "solution.csv"
 
 
-def evaluate(scored: RowScores, answers: Answers, settings: Settings, folder: Path) -> Metrics:
-    comparison = against_answers(scored, answers)
+def evaluate(
+    scored: RowScores, model: Model, answers: Answers, settings: Settings, folder: Path
+) -> Metrics:
+    paths = {row.path for row in scored.rows}
+    comparison = against_answers(scored, answers, heard_in_training(model, settings, paths))
     return write_metrics(folder, comparison, scored.info, scored.decision, settings, answers.path)
 
 
-def against_answers(scored: RowScores, answers: Answers) -> Comparison:
+def against_answers(
+    scored: RowScores, answers: Answers, trained_on: Collection[Path] = ()
+) -> Comparison:
     answered, present = answers.of(scored.rows, scored.species)
     if len(answered) < len(scored.rows):
         warn(f"{len(scored.rows) - len(answered)} rows have no answer in {answers.path}.")
+    fresh = [scored.rows[position].path not in trained_on for position in answered]
+    answered, present = list(compress(answered, fresh)), list(compress(present, fresh))
     heard = [scored.rows[position] not in scored.unheard for position in answered]
     if not any(heard):
         raise InputError(f"No row of {answers.path} has readable audio. Replace the recordings.")
@@ -102,7 +119,15 @@ def against_answers(scored: RowScores, answers: Answers) -> Comparison:
         truth[row, [column[name] for name in names]] = True
     left_out = len(scored.rows) - len(answered)
     comparison = Comparison(
-        truth, calls, ungated, scores, scored.outlier, scored.places, species, left_out
+        truth,
+        calls,
+        ungated,
+        scores,
+        scored.outlier,
+        scored.places,
+        species,
+        left_out,
+        fresh.count(False),
     )
     comparison = comparison.of_rows(np.array(answered))
 

@@ -10,6 +10,7 @@ from birdnd.errors import InputError
 from birdnd.models.graph import checked_graph
 from birdnd.models.standalone import Standalone
 from birdnd.nocall.decision import probability
+from birdnd.ownership import publishing, require_own
 from birdnd.settings import SpeciesName
 from birdnd.stages.model import open_model
 from birdnd.storage import write_bytes, write_json
@@ -28,6 +29,7 @@ def main(jobs: Sequence[Job]) -> bool:
             raise InputError(f"{path} is not named like an ONNX file. End export.path= with .onnx.")
         if settings.predict.smooth:
             raise InputError("An exported model scores each window alone. Drop predict.smooth=.")
+        require_own(path.parent, [path.name, f"{path.stem}.json"])
         model, decision = open_model(settings, job.overrides)
         info, mel = model.info, model.info.mel
         samples = mel.window_frames * mel.hop_size
@@ -47,8 +49,9 @@ def main(jobs: Sequence[Job]) -> bool:
             }
             for label, threshold in zip(info.species, thresholds, strict=True)
         ]
-        write_bytes(path, graph)
         about = {"sample_rate": mel.sample_rate, "window_samples": samples, "gate": decision.rule}
-        write_json(path.with_suffix(".json"), about | {"species": species})
+        with publishing(path.parent) as staging:
+            write_bytes(staging / path.name, graph)
+            write_json(staging / f"{path.stem}.json", about | {"species": species})
         say(f"Wrote {path}, with its species and thresholds in {path.with_suffix('.json').name}")
     return True

@@ -1,7 +1,7 @@
 """Bringing an input's stored scores up to date, for `predict input=` and `evaluate input=`."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +11,17 @@ import numpy as np
 from birdnd.audio.decode import STOPPED_EARLY, AudioStream
 from birdnd.audio.files import folder_of, named_recordings
 from birdnd.errors import InputError
-from birdnd.inference.detections import Verdicts
+from birdnd.inference.detections import Verdicts, piece_by_piece
 from birdnd.inference.engine import Engine
 from birdnd.inference.outputs import OWN_SUFFIXES, own_output
-from birdnd.inference.publish import keep_aside
-from birdnd.inference.scores import FileScores
-from birdnd.inference.scoring import score_files
-from birdnd.inference.store import ScoreStore, open_store
+from birdnd.inference.scores import FileFacts
+from birdnd.inference.scoring import score_pieces
+from birdnd.inference.store import Identity, ScoreStore, open_store
 from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision, detectors_needed
+from birdnd.ownership import Ledger, keep_aside
 from birdnd.settings import Settings
-from birdnd.storage import digest, file_stamp
+from birdnd.storage import content_hash, digest, file_stamp, without_time
 from birdnd.terminal import progress_bar, say
 
 JOBS = ".jobs"
@@ -36,11 +36,12 @@ class ScoredInput:
     decision: Decision
     hop_frames: int
 
-    def verdicts(self) -> Iterator[tuple[str, Verdicts]]:
+    def files(self) -> Iterator[tuple[str, FileFacts, Iterator[Verdicts]]]:
         for name, path in self.paths.items():
-            file = self.store.get(name, path)
-            assert file
-            yield name, Verdicts(file, self.info, self.decision, self.hop_frames)
+            facts = self.store.facts(name, path)
+            assert facts
+            pieces = self.store.pieces(name, facts)
+            yield name, facts, piece_by_piece(pieces, self.info, self.decision, self.hop_frames)
 
 
 def results_folder(settings: Settings, source: Path) -> Path:
@@ -49,11 +50,20 @@ def results_folder(settings: Settings, source: Path) -> Path:
 
 @contextmanager
 def scored_input(
-    settings: Settings, source: Path, recordings: list[Path], model: Model, decision: Decision
+    settings: Settings,
+    source: Path,
+    recordings: list[Path],
+    model: Model,
+    decision: Decision,
+    check: Callable[[Path, Iterable[str]], None],
 ) -> Iterator[ScoredInput]:
-    """Score those of the recordings under `source` that are new, changed or lacking."""
+    """Score those of the recordings under `source` that are new, changed or lacking.
+
+    `check` is first given the results folder and the recordings' names, and may refuse them.
+    """
     task = _Task(settings, source, recordings, model, decision)
     with task.open(task.results) as store:
+        check(task.results, task.paths)
         task.take_stock(store)
         for folder in sorted((task.results / JOBS).glob("*")):
             task.merge(folder, store)
@@ -70,8 +80,10 @@ def score_share(
         task.take_stock(store)
         share = task.lacking(store, list(task.paths)[choices.job :: choices.jobs])
     with task.open(task.results / JOBS / str(choices.job)) as store:
-        stored = store.stamps()
-        store.forget(name for name in share if stored.get(name) != task.stamps[name])
+        stored = store.identities()
+        store.forget(
+            name for name in share if name in stored and stored[name].stamp != task.stamps[name]
+        )
         task.score(task.lacking(store, share), store)
 
 
@@ -94,43 +106,79 @@ class _Task:
     def open(self, folder: Path) -> AbstractContextManager[ScoreStore]:
         info = self.model.info
         windowing = digest([info.mel.model_dump(), self.hop_frames, self.settings.predict.channel])
-        return open_store(folder, info.weights_digest, windowing)
+        return open_store(folder, info, windowing)
 
     def take_stock(self, store: ScoreStore) -> None:
-        """Check that the results are this input's, and drop the scores of what has changed."""
-        stored = store.stamps()
+        """Check that the results are this input's, and drop the scores of what has changed.
+
+        Those of absent recordings stay, since their card may come back.
+        """
+        stored = store.identities()
         self.stamps = {
             name: file_stamp(self.base / name) for name in self.paths.keys() | stored.keys()
         }
-        gone = {name for name, stamp in stored.items() if self.stamps[name] != stamp}
-        _claim(store, self.results, self.source.resolve(), mostly_known=2 * len(gone) < len(stored))
-        if gone:
+        unlike = {name for name, each in stored.items() if self.stamps[name] != each.stamp}
+        absent = {name for name in unlike if not self.stamps[name]}
+        changed = {
+            n
+            for n in unlike - absent
+            if not _is_unchanged(self.base / n, stored[n], self.stamps[n])
+        }
+        listed = store.listed()
+        expected = (listed & stored.keys()) or stored.keys()
+        mostly_known = 2 * len((absent | changed) & expected) < len(expected)
+        _claim(store, self.results, self.source.resolve(), mostly_known)
+        for name in unlike - absent - changed:
+            store.restamp(name, self.stamps[name])
+        if gone := (absent | changed) & listed:
             # Perhaps another card is in the reader, and these results cannot be made again.
-            outputs = {name for name, _ in store.outputs() if "/" not in name}
+            outputs = {name for name in Ledger(self.results).series if "/" not in name}
             outputs |= {own_output(name, kind) for name in gone for kind in OWN_SUFFIXES}
             keep_aside(
                 self.results,
                 outputs,
                 f"Recordings gone or changed: {len(gone)}. The former results",
             )
-            store.forget(gone)
+            store.set_listed(listed - gone)
+        store.forget(changed)
+        store.commit()
 
     def merge(self, folder: Path, store: ScoreStore) -> None:
         """A job's scores by other weights or windows are left for the command that wants them."""
         all_taken = True
         with self.open(folder) as share:
-            for name, stamp in share.stamps().items():
-                file = share.get(name, self.base / name)
-                all_taken &= file is not None
-                if file and file_stamp(file.path) == stamp:
-                    store.put(name, stamp, file)
+            for name, identity in share.identities().items():
+                facts = share.facts(name, self.base / name)
+                all_taken &= facts is not None
+                if facts and file_stamp(facts.path) == identity.stamp:
+                    for piece in share.pieces(name, facts):
+                        store.put(name, piece)
+                    store.finish(name, identity, facts)
             store.commit()
         if all_taken:
             shutil.rmtree(folder)
 
     def lacking(self, store: ScoreStore, names: Iterable[str]) -> list[str]:
-        files = ((name, store.get(name, self.paths[name])) for name in names)
-        return [name for name, file in files if _is_lacking(file, self.model.info, self.decision)]
+        of_format_1 = {name for name, each in store.identities().items() if each.content is None}
+        return [name for name in names if self._is_lacking(store, name, name in of_format_1)]
+
+    def _is_lacking(self, store: ScoreStore, name: str, of_format_1: bool) -> bool:
+        """Also if a failure may have passed, or the rule needs a detector that has not heard it."""
+        facts, info = store.facts(name, self.paths[name]), self.model.info
+        if not facts or not facts.length or facts.damage.startswith(STOPPED_EARLY):
+            return True
+        if of_format_1 and facts.damage:
+            return True
+        for piece in store.pieces(name, facts) if self.decision.rule != "none" else ():
+            skipped = np.isnan(piece.outlier) & info.watched.any(axis=0)
+            if (
+                skipped.any()
+                and (
+                    skipped & detectors_needed(piece.logits, np.array(info.group_of), self.decision)
+                ).any()
+            ):
+                return True
+        return False
 
     def score(self, names: list[str], store: ScoreStore) -> None:
         say(f"Scoring {len(names)} of {len(self.paths)} recordings")
@@ -141,10 +189,25 @@ class _Task:
         name_of = {self.paths[name]: name for name in names}
         streams = [AudioStream(path, choices.channel) for path in name_of]
         with progress_bar("Predicting", len(names)) as advance:
-            for file in score_files(engine, streams, self.hop_frames):
-                store.put(name_of[file.path], self.stamps[name_of[file.path]], file)
-                advance()
+            for piece in score_pieces(engine, streams, self.hop_frames):
+                name = name_of[piece.path]
+                store.put(name, piece)
+                if piece.is_last:
+                    store.finish(name, _identity(piece.path, self.stamps[name]), piece)
+                    advance()
         store.commit()
+
+
+def _identity(path: Path, stamp: str) -> Identity:
+    """A file that has changed since its stamp was taken is not the one that was scored."""
+    content = content_hash(path)
+    return Identity(stamp, content if file_stamp(path) == stamp else "")
+
+
+def _is_unchanged(path: Path, former: Identity, stamp: str) -> bool:
+    """Copying or touching a file changes its stamp, and not its sound."""
+    alike = without_time(former.stamp) == without_time(stamp)
+    return alike and bool(former.content) and former.content == content_hash(path)
 
 
 def _claim(store: ScoreStore, results: Path, source: Path, mostly_known: bool) -> None:
@@ -156,12 +219,3 @@ def _claim(store: ScoreStore, results: Path, source: Path, mostly_known: bool) -
             "Give this input a folder of its own with results=."
         )
     store.set_input(source)
-
-
-def _is_lacking(file: FileScores | None, info: ModelInfo, decision: Decision) -> bool:
-    """Also if a failure may have passed, or a new threshold needs a detector that was skipped."""
-    if not file or not file.length or file.damage.startswith(STOPPED_EARLY):
-        return True
-    skipped = np.isnan(file.outlier) & info.watched.any(axis=0)
-    needed = skipped.any() and detectors_needed(file.logits, np.array(info.group_of), decision)
-    return bool((skipped & needed).any())

@@ -16,12 +16,14 @@ from birdnd.formats.text import from_inert
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import OPEN, Decision
 from birdnd.nocall.methods import is_normal
+from birdnd.ownership import publishing
 from birdnd.report.comparison import Comparison
 from birdnd.report.evaluation import DetectorView, write_evaluation
 from birdnd.settings import GROUP_NAMES, Settings, shown_names
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_table
 
+METRICS_FILES, RESULTS_PAGE = ("metrics.json", "metrics_by_species.csv"), "evaluation.html"
 MOST_CURVES, MOST_DOUBTS = 8, 10
 Metrics = Mapping[str, float | None]
 
@@ -29,9 +31,16 @@ TITLES = {
     "row_f1": "row F1",
     "macro_auc": "macro AUC",
     "cmap": "cmAP",
+    "precision": "precision",
+    "recall": "recall",
     "nocall_precision": "nocall precision",
     "nocall_recall": "nocall recall",
 }
+
+
+def metrics_files(folder: Path) -> list[str]:
+    """The page comes last. A results folder's report.html is that of `predict`."""
+    return [*METRICS_FILES, RESULTS_PAGE if (folder / SCORES_NAME).exists() else "report.html"]
 
 
 def write_metrics(
@@ -45,36 +54,38 @@ def write_metrics(
     metrics = {
         "rows": len(comparison.truth),
         "rows_left_out": comparison.left_out,
+        "rows_trained_on": comparison.trained_on,
         **comparison.summary(),
     }
     by_species = comparison.by_species()
-    write_table(folder / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
     origin = {
         "model": str(settings.model.absolute()),
+        "scorer": info.scorer(decision),
         "gate": decision.rule,
         "labels": str(labels.absolute()),
     }
-    write_json(folder / "metrics.json", {**metrics, **origin})
-    # A results folder's report.html is that of `predict`.
-    page = folder / ("evaluation.html" if (folder / SCORES_NAME).exists() else "report.html")
-    write_evaluation(
-        page,
-        comparison,
-        _detector_views(comparison, info, decision),
-        _losses(settings.out, info),
-        info.mel,
-        settings.report.clips,
-        settings.predict.channel,
-        title=labels.resolve().name,
-        model=settings.model.name,
-        gate=decision.rule,
-        metrics=metrics,
-        titles=TITLES,
-        species=by_species,
-        names=shown_names(info.species, info.names),
-        doubts=_doubts(folder / "audit.csv"),
-    )
-    say(f"Wrote {folder / 'metrics.json'}, metrics_by_species.csv and {page.name}")
+    page = metrics_files(folder)[-1]
+    with publishing(folder) as staging:
+        write_table(staging / "metrics_by_species.csv", pd.DataFrame(by_species), text=["species"])
+        write_json(staging / "metrics.json", {**metrics, **origin})
+        write_evaluation(
+            staging / page,
+            comparison,
+            _detector_views(comparison, info, decision),
+            _losses(settings.out, info),
+            info.mel,
+            settings.report.clips,
+            settings.predict.channel,
+            title=labels.resolve().name,
+            model=settings.model.name,
+            gate=decision.rule,
+            metrics=metrics,
+            titles=_titles([metrics]),
+            species=by_species,
+            names=shown_names(info.species, info.names),
+            doubts=_doubts(folder / "audit.csv"),
+        )
+    say(f"Wrote {folder / 'metrics.json'}, metrics_by_species.csv and {page}")
     return metrics
 
 
@@ -122,14 +133,20 @@ def _doubts(audit: Path) -> list[list[str]]:
     return []
 
 
+def _titles(results: Sequence[Metrics]) -> dict[str, str]:
+    """Of the figures that were measured."""
+    return {k: title for k, title in TITLES.items() if any(each[k] is not None for each in results)}
+
+
 def show_metrics(jobs: Sequence[Job], results: Sequence[Metrics]) -> None:
-    swept = jobs[0].swept
+    swept, titles = jobs[0].swept, _titles(results)
     rows: list[Sequence[object]] = [
-        (*(job.overrides[key] for key in swept), *(metrics[name] for name in TITLES))
+        (*(job.overrides[key] for key in swept), *(metrics[name] for name in titles))
         for job, metrics in zip(jobs, results, strict=True)
     ]
     if swept == ("seed",):
-        rows.append(("mean", *pd.DataFrame(results)[list(TITLES)].astype(float).mean()))
-    baseline = results[0]["always_nocall_f1"]
-    title = f"Against the labels, where always answering nocall scores {baseline:.3f}"
-    show_table(title, (*swept, *TITLES.values()), rows)
+        rows.append(("mean", *pd.DataFrame(results)[list(titles)].astype(float).mean()))
+    baseline, title = results[0]["always_nocall_f1"], "Against the labels"
+    if baseline is not None:
+        title += f", where always answering nocall scores {baseline:.3f}"
+    show_table(title, (*swept, *titles.values()), rows)

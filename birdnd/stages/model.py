@@ -1,62 +1,117 @@
-"""Finding the model that `predict` and `evaluate` are to use."""
+"""Finding the model that `predict`, `evaluate`, `review` and `export` are to use."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from birdnd.config import Job
-from birdnd.errors import InputError
+from birdnd.errors import InputError, some_of
 from birdnd.experiment.gates import best_gates
-from birdnd.experiment.runs import Run, current_classifier, find_current_classifier
+from birdnd.experiment.record import recorded_listing
+from birdnd.experiment.runs import Run, current_classifier, find_current_classifier, read_current
+from birdnd.experiment.staleness import corpus_stamp
 from birdnd.inference.choices import apply_choices
-from birdnd.models.model_file import Model, read_model, read_model_info
+from birdnd.models.model_file import Model, ModelInfo, read_model, write_model
 from birdnd.nocall.decision import Decision
-from birdnd.settings import GateSettings, Settings
-from birdnd.stages.tune import candidates_name, lacking_detectors, tune, tuned_model
+from birdnd.settings import GateSettings, Purpose, Settings, TuneSettings
+from birdnd.stages.tune import LackingDetectors, candidates_name, check_model_path, tuned_model
+from birdnd.terminal import say, warn
 
 
-def open_model(settings: Settings, typed: Collection[str]) -> tuple[Model, Decision]:
+def open_model(
+    settings: Settings, typed: Collection[str], purpose: Purpose = "field"
+) -> tuple[Model, Decision]:
     """The model and the decision rule to apply. `typed` are the keys on the command line.
 
     Those hold for this command alone. A file named with `model=` is only read.
     """
-    classifier = None if "model" in typed else _bring_up_to_date(settings)
-    model = read_model(settings.model)
-    info = model.info
+    model, classifier = (
+        (read_model(settings.model), None) if "model" in typed else _own_model(settings, typed)
+    )
+    info, purpose = model.info, settings.predict.tuned_for or purpose
     asked = {name: value for name, value in settings.tune if f"tune.{name}" in typed}
     if "preset" in typed:
         asked["ensemble"] = settings.tune.ensemble
     wanted = info.tune.model_copy(update=asked)
+    serving = _serving(info.tune, wanted, purpose)
     rule = settings.gate.rule if "gate.rule" in typed else info.gate.rule
     method = settings.gate.detector
     # Without a detector there may still be others to be had, if `tune` was held to one method.
     has_others = info.detector or (classifier and info.gate.detector != "auto")
     other_method = has_others and method not in ("auto", info.detector or info.gate.detector)
-    if wanted != info.tune or other_method:
+    gate = GateSettings(rule=rule, detector=method if other_method else info.gate.detector)
+    if not serving or other_method:
         if classifier is None:
             held = f"detector={info.detector}" if other_method else info.tune
             raise InputError(
                 f"{settings.model} was tuned for {held}, and is only read here. "
                 "Run `birdnd tune` in its experiment to change that."
             )
-        gate = GateSettings(rule=rule, detector=method if other_method else info.gate.detector)
         model, _ = tuned_model(
             settings.model_copy(update={"tune": wanted, "gate": gate}), classifier
         )
-        info = model.info
-    rule = info.best_rule if rule == "auto" else rule
-    if rule not in info.decisions:
-        raise lacking_detectors(rule)
-    return model, apply_choices(info, info.decisions[rule], settings.predict)
+        info, serving = model.info, purpose
+    decision = info.decision(rule, serving)
+    if decision is None:
+        raise LackingDetectors(gate, info.group_of, settings.out)
+    return model, apply_choices(info, decision, settings.predict)
 
 
-def _bring_up_to_date(settings: Settings) -> Run | None:
-    """Tune the experiment's own model if it is missing or behind, and return its classifier."""
-    info = read_model_info(settings.model) if settings.model.exists() else None
-    classifier = find_current_classifier(settings.out) if info else current_classifier(settings.out)
-    if classifier is None:
+def _serving(held: TuneSettings, wanted: TuneSettings, purpose: Purpose) -> Purpose | None:
+    """Which of a model's two sets of thresholds was tuned as wanted, if either."""
+    if (held.objective, held.ensemble) != (wanted.objective, wanted.ensemble):
         return None
-    if not info or info.candidates != candidates_name(
+    either: tuple[Purpose, ...] = (purpose, "field", "submission")
+    return next(
+        (each for each in either if held.share_for(each) == wanted.share_for(purpose)), None
+    )
+
+
+def _own_model(settings: Settings, typed: Collection[str]) -> tuple[Model, Run | None]:
+    """The experiment's model, tuned first if it is missing or behind its runs."""
+    model = read_model(settings.model) if settings.model.exists() else None
+    classifier = find_current_classifier(settings.out)
+    if model and not classifier:
+        return model, None
+    classifier = classifier or current_classifier(settings.out)
+    if not model or model.info.candidates != candidates_name(
         classifier, best_gates(settings.out, classifier)
     ):
-        former = info or Job({}).settings()
-        tune(settings.model_copy(update={"tune": former.tune, "gate": former.gate}), classifier)
-    return classifier
+        former = model.info if model else Job({}).settings()
+        stored = settings.model_copy(update={"tune": former.tune, "gate": former.gate})
+        check_model_path(settings)
+        try:
+            model, _ = tuned_model(stored, classifier)
+        except LackingDetectors:
+            if "gate.rule" not in typed:
+                raise
+            gate = former.gate.model_copy(update={"rule": settings.gate.rule})
+            model, _ = tuned_model(stored.model_copy(update={"gate": gate}), classifier)
+        else:
+            write_model(settings.model, model)
+            say(f"Wrote {settings.model}")
+    # The corpus may have been moved, or be in the middle of being edited.
+    with suppress(InputError, OSError):
+        _warn_if_behind(Job({"out": str(settings.out)}).settings(), model.info)
+    return model, classifier
+
+
+def _warn_if_behind(recorded: Settings, info: ModelInfo) -> None:
+    current = read_current(recorded.out)
+    if (
+        not current
+        or not recorded.data.root.exists()
+        or current.corpus_stamp == corpus_stamp(recorded)
+    ):
+        return
+    # Imported late, so that a plain prediction does not wait for pandas.
+    from birdnd.corpus.sources import list_sources
+    from birdnd.stages.prepare import listing_name
+
+    listing = list_sources(recorded).listing
+    if listing_name(listing) != (current.listing or recorded_listing(recorded.out)):
+        new = sorted({name for clip in listing.clips for name in clip.species} - set(info.species))
+        warn(
+            f"The recordings or labels in {recorded.data.root} have changed since this model was "
+            f"trained{f', and it does not know {some_of(new)}' if new else ''}. "
+            "Run your `birdnd run` command again to learn from them."
+        )

@@ -1,18 +1,20 @@
 """`predict input=PATH`: write the detections in a file or a folder tree."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from birdnd.audio.files import folder_of, require_audio
 from birdnd.config import Job
 from birdnd.errors import InputError
-from birdnd.inference.outputs import Summary, write_outputs
-from birdnd.inference.publish import publishing
-from birdnd.nocall.decision import probability
+from birdnd.inference.outputs import Summary, output_names, with_former_outputs, write_outputs
+from birdnd.nocall.decision import Decision, probability
+from birdnd.ownership import Ledger, publishing, require_own
 from birdnd.report.field import FieldReport
-from birdnd.settings import shown_names
-from birdnd.stages.field import results_folder, score_share, scored_input
+from birdnd.settings import PredictSettings, Settings, shown_names
+from birdnd.stages.field import ScoredInput, results_folder, score_share, scored_input
 from birdnd.stages.model import open_model
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_table, warn, warn_of_files
@@ -41,34 +43,9 @@ def main(jobs: Sequence[Job]) -> bool:
             score_share(settings, source, recordings, model, decision)
             say("Once all jobs are done, the same command without predict.job= writes the tables.")
             continue
-        info = model.info
-        scores = probability(np.array(decision.thresholds)).tolist()
-        thresholds = dict(zip(info.species, scores, strict=True))
-        with (
-            scored_input(settings, source, recordings, model, decision) as scored,
-            publishing(scored.results, scored.store) as staging,
-        ):
-            report = FieldReport(info.species, info.mel)
-            summary = write_outputs(staging, scored.verdicts(), info, settings.predict, report)
-            report.write(
-                staging / "report.html",
-                shown_names(info.species, info.names),
-                settings.report.clips,
-                settings.predict.channel,
-                title=source.resolve().name,
-                base=folder_of(source).absolute(),
-                model=settings.model.name,
-                gate=decision.rule,
-                thresholds=thresholds,
-            )
-            origin = {
-                "model": str(settings.model.absolute()),
-                "weights_digest": info.weights_digest,
-                "gate": decision.rule,
-                "thresholds": thresholds,
-                "predict": settings.predict.model_dump(mode="json"),
-            }
-            write_json(staging / "settings.json", origin)
+        check = partial(_check_outputs, settings, job.overrides)
+        with scored_input(settings, source, recordings, model, decision, check) as scored:
+            summary = _publish(scored, settings, job.overrides, source)
         _show(summary)
         total = summary.detections.total()
         say(f"Wrote {scored.results}: {total} detections in {summary.hours:.2f} hours")
@@ -81,6 +58,60 @@ def main(jobs: Sequence[Job]) -> bool:
         rows = zip((job.label for job in jobs), totals, folders, strict=True)
         show_table("Sweep", ("job", "detections", "results"), rows)
     return not any(summary.problems for summary in summaries)
+
+
+def _choices(results: Path, settings: Settings, typed: Collection[str]) -> PredictSettings:
+    return with_former_outputs(settings.predict, typed, Ledger(results).series)
+
+
+def _check_outputs(
+    settings: Settings, typed: Collection[str], results: Path, names: Iterable[str]
+) -> None:
+    require_own(results, output_names(_choices(results, settings, typed), names))
+
+
+def _publish(
+    scored: ScoredInput, settings: Settings, typed: Collection[str], source: Path
+) -> Summary:
+    info, decision, choices = (
+        scored.info,
+        scored.decision,
+        _choices(scored.results, settings, typed),
+    )
+
+    def by_species(each: Decision) -> dict[str, float]:
+        return dict(zip(info.species, probability(np.array(each.thresholds)).tolist(), strict=True))
+
+    tuned = info.decision(decision.rule, choices.tuned_for or "field") or decision
+    with publishing(scored.results, series=True) as staging:
+        report = FieldReport(info.species, info.mel)
+        summary = write_outputs(staging, scored.files(), info, choices, report)
+        report.write(
+            staging / "report.html",
+            shown_names(info.species, info.names),
+            settings.report.clips,
+            choices.channel,
+            title=source.resolve().name,
+            base=folder_of(source).absolute(),
+            model=settings.model.name,
+            gate=decision.rule,
+            scorer=info.scorer(decision),
+            thresholds=by_species(decision),
+            tuned=by_species(tuned),
+        )
+        origin = {
+            "model": str(settings.model.absolute()),
+            "weights_digest": info.weights_digest,
+            "scorer": info.scorer(decision),
+            "gate": decision.rule,
+            "thresholds": by_species(decision),
+            "predict": choices.model_dump(mode="json"),
+        }
+        write_json(staging / "settings.json", origin)
+        # Before the outputs move in, so that no kill can leave a recording in them unlisted.
+        scored.store.set_listed(scored.paths)
+        scored.store.commit()
+    return summary
 
 
 def _show(summary: Summary) -> None:

@@ -1,14 +1,16 @@
 """`prepare`: check the corpus, fill the mel cache, and record the split and groups."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from birdnd.arrays import Flags, Integers
 from birdnd.config import Job
+from birdnd.corpus.clips import Listing
 from birdnd.corpus.dataset import (
     NEGATIVE_CLIP,
     NOCALL_CLIP,
@@ -19,14 +21,17 @@ from birdnd.corpus.dataset import (
 )
 from birdnd.corpus.sources import list_sources
 from birdnd.errors import InputError, some_of
-from birdnd.experiment.record import check_fits, write_record
+from birdnd.experiment.record import RECORD_NAME, check_fits, recorded_aliases, write_record
+from birdnd.experiment.staleness import corpus_stamp
 from birdnd.formats.kaggle import spell
 from birdnd.formats.tables import write_table
+from birdnd.ownership import publishing, require_own
 from birdnd.settings import GROUP_NAMES, NOCALL, Settings
 from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
 MOST_SPECIES_SHOWN = 40
+RECORDED = ("split.csv", "species.csv", RECORD_NAME)
 NO_VERDICT = (NEGATIVE_CLIP, UNLABELLED_CLIP)
 
 
@@ -34,6 +39,7 @@ NO_VERDICT = (NEGATIVE_CLIP, UNLABELLED_CLIP)
 class Prepared:
     dataset: Dataset
     listing: str
+    corpus_stamp: str
     every_file_whole: bool
 
 
@@ -73,15 +79,9 @@ def prepare_each(each: Sequence[Settings], before_decoding: Callable[[], None]) 
 
 def prepare(settings: Settings, before_decoding: Callable[[], None] = lambda: None) -> Prepared:
     """Load the corpus and say what is wrong with it, before any training."""
-    sources = list_sources(settings)
-    listing = sources.listing
-    name = digest(
-        sorted(
-            (clip.name, clip.species, clip.selections or ())
-            for clip in listing.clips
-            if clip.species or clip.selections
-        )
-    )
+    require_own(settings.out, RECORDED)
+    stamp, sources = corpus_stamp(settings), list_sources(settings)
+    listing, name = sources.listing, listing_name(sources.listing)
     check_fits(settings, name)
     before_decoding()
     settings.out.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,27 @@ def prepare(settings: Settings, before_decoding: Callable[[], None] = lambda: No
     dataset, problems = build_dataset(settings, sources)
     warn_of_files("Replace or remove these recordings, which cannot be read whole", problems)
     _describe(dataset, settings)
-    return Prepared(dataset, name, not problems and not listing.missing)
+    dataset = _as_known_to_runs(dataset, settings.out)
+    return Prepared(dataset, name, stamp, not problems and not listing.missing)
+
+
+def listing_name(listing: Listing) -> str:
+    labelled = (clip for clip in listing.clips if clip.species or clip.selections)
+    return digest(sorted((clip.name, clip.species, clip.selections or ()) for clip in labelled))
+
+
+def _as_known_to_runs(dataset: Dataset, out: Path) -> Dataset:
+    """Under the names of format 1, if the experiment has runs from then on these recordings."""
+    configs = b"".join(path.read_bytes() for path in out.glob("runs/*/config.json"))
+    known = {new: old for new, old in dataset.format_1_names.items() if old.encode() in configs}
+    known |= recorded_aliases(out)
+    unlabelled = dataset.unlabelled_name
+    return replace(
+        dataset,
+        name=known.get(dataset.name, dataset.name),
+        unlabelled_name=unlabelled and known.get(unlabelled, unlabelled),
+        format_1_names=known,
+    )
 
 
 def record(settings: Settings, prepared: Prepared) -> None:
@@ -119,9 +139,10 @@ def record(settings: Settings, prepared: Prepared) -> None:
             " ".join(spell(dataset.species[each]) for each in row if each >= 0)
             for row in dataset.taught
         ]
-    write_table(settings.out / "split.csv", pd.DataFrame(split), text=["file"])
-    write_table(settings.out / "species.csv", species_table(dataset), text=["species"])
-    write_record(settings, prepared.listing, dataset.names)
+    with publishing(settings.out) as staging:
+        write_table(staging / "split.csv", pd.DataFrame(split), text=["file"])
+        write_table(staging / "species.csv", species_table(dataset), text=["species"])
+        write_record(staging, settings, prepared.listing, dataset.names, dataset.format_1_names)
 
 
 def species_table(dataset: Dataset) -> pd.DataFrame:
@@ -149,6 +170,7 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
         f"{(dataset.primary == NOISE_CLIP).sum()} noise and "
         f"{(dataset.primary == UNLABELLED_CLIP).sum()} unlabelled clips"
     )
+    say(f"The species are {some_of(dataset.species, MOST_SPECIES_SHOWN)}")
     table = species_table(dataset)
     folded = table.species.str.casefold().str.replace(r"[\W_]", "", regex=True)
     if alike := list(table.species[folded.duplicated(keep=False)]):

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from birdnd.config import Job, Role
 from birdnd.experiment.runs import Run
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
+from birdnd.locks import exclusive
+from birdnd.models.model_file import read_model
 from birdnd.nocall.methods import network_scopes
 from birdnd.nocall.search import Tuned
+from birdnd.ownership import require_own
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import answers_path, evaluate
-from birdnd.stages.metrics import Metrics, show_metrics
+from birdnd.stages.metrics import Metrics, metrics_files, show_metrics
 from birdnd.stages.prepare import Prepared, prepare_each
-from birdnd.stages.submit import submit
+from birdnd.stages.submit import check_submission_path, submit
 from birdnd.stages.training import (
     check_detector,
     check_shared_backbone,
@@ -22,9 +25,9 @@ from birdnd.stages.training import (
     train,
     train_recorded,
     try_backbones,
+    warn_if_incomparable,
 )
 from birdnd.stages.tune import check_ensemble, check_model_path, show_sweep, tune
-from birdnd.storage import exclusive
 from birdnd.terminal import say
 from birdnd.training import team
 
@@ -44,17 +47,19 @@ def main(jobs: Sequence[Job]) -> bool:
     corpora = prepare_each(classifiers, before_decoding=lambda: try_backbones(classifiers + own))
     for task, prepared in zip(tasks, corpora, strict=True):
         check_detector(task.detector, prepared.dataset)
-    outcomes = []
+    outcomes, trained = [], []
     for job, task, prepared in zip(jobs, tasks, corpora, strict=True):
         if job.swept:
             say(f"\n{job.label}")
         classifier = _train(task, prepared)
+        trained.append(classifier)
         if team.leads():
             outcomes.append(_finish(task, prepared, classifier))
     if not team.leads():
         return True
     tuned, metrics, whole = zip(*outcomes, strict=True)
     if len(jobs) > 1:
+        warn_if_incomparable(trained)
         show_sweep(jobs, tuned)
     if all(metrics):
         show_metrics(jobs, metrics)
@@ -75,6 +80,10 @@ def _checked(job: Job) -> _Task:
     answers = read_answers(path) if classifier.labels or (test and path.is_file()) else None
     if test and test.rows and answers and not answers.is_pairs:
         answers.of(test.rows, ())
+    if test:
+        check_submission_path(classifier, job.overrides)
+    if answers:
+        require_own(classifier.out, metrics_files(classifier.out))
     return _Task(classifier, detector, test, answers)
 
 
@@ -109,5 +118,7 @@ def _finish(task: _Task, prepared: Prepared, classifier: Run) -> tuple[Tuned, Me
         if task.test:
             scored = submit(settings, ["model"], task.test)
         if scored and task.answers:
-            metrics = evaluate(scored, task.answers, settings, settings.out)
+            metrics = evaluate(
+                scored, read_model(settings.model), task.answers, settings, settings.out
+            )
     return tuned, metrics, prepared.every_file_whole and not (scored and scored.problems)

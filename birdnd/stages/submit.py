@@ -1,13 +1,23 @@
 """`predict --submission`: answer the test set under `data.root`."""
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
-from birdnd.formats.kaggle import TestSet, read_test_set, species_columns, submission_table
+from birdnd.formats.kaggle import (
+    SAMPLE_NAME,
+    TestSet,
+    read_test_set,
+    species_columns,
+    submission_table,
+)
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
 from birdnd.inference.rows import RowScores, answer_rows, score_test_files
+from birdnd.models.model_file import Model
+from birdnd.nocall.decision import Decision
+from birdnd.ownership import adopt, publishing_file, require_own
 from birdnd.settings import Settings, SubmissionFormat
 from birdnd.stages.model import open_model
 from birdnd.storage import write_bytes
@@ -31,15 +41,34 @@ def main(jobs: Sequence[Job]) -> bool:
     return whole
 
 
+def check_submission_path(settings: Settings, typed: Collection[str]) -> None:
+    path = settings.submission.path
+    if "submission.path" in typed and _may_be_of_format_1(path, settings):
+        # With no digest, it is kept aside before it is replaced.
+        adopt(path.parent, [(path.name, "")])
+    require_own(path.parent, [path.name])
+
+
+def _may_be_of_format_1(path: Path, settings: Settings) -> bool:
+    """That left no record of submissions at a path of the user's choosing."""
+    is_answers = settings.labels and settings.labels.resolve() == path.resolve()
+    if is_answers or path.name in (SAMPLE_NAME, "solution.csv", "test.csv") or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(7) == b"row_id,"
+
+
 def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores | None:
     path = settings.submission.path
+    check_submission_path(settings, typed)
     if test.sample and not test.files:
         # A model that will not load should fail now, and not when the notebook is scored.
-        open_model(settings, typed)
-        write_bytes(path, test.sample.path.read_bytes())
+        open_model(settings, typed, "submission")
+        with publishing_file(path) as staged:
+            write_bytes(staged, test.sample.path.read_bytes())
         say(f"{test.folder} has no audio yet, so {path} holds the rows of {test.sample.path.name}")
         return None
-    scored = score_test_set(settings, typed, test)
+    scored = score_test_set(settings, *open_model(settings, typed, "submission"), test)
     layout = _layout(settings, test)
     columns = list(scored.species)
     if layout == "scores" and test.sample and test.default_format() == "scores":
@@ -50,13 +79,15 @@ def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScor
     table = submission_table(
         layout, scored.rows, scored.species, scored.calls, scored.scores, columns
     )
-    write_table(path, table, float_format="%.9g")
+    with publishing_file(path) as staged:
+        write_table(staged, table, float_format="%.9g")
     say(f"Wrote {path}: {len(table)} rows")
     return scored
 
 
-def score_test_set(settings: Settings, typed: Collection[str], test: TestSet) -> RowScores:
-    model, decision = open_model(settings, typed)
+def score_test_set(
+    settings: Settings, model: Model, decision: Decision, test: TestSet
+) -> RowScores:
     files = score_test_files(
         Engine(model, decision, settings.device, settings.predict.engine),
         test,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from birdnd.config import Job
-from birdnd.experiment.runs import best_of
+from birdnd.experiment.runs import best_of, by_validation, current_classifier
 from birdnd.stages.prepare import prepare_each, require_one_split
 from birdnd.stages.training import (
     check_trainable,
@@ -12,6 +12,7 @@ from birdnd.stages.training import (
     train_recorded,
     try_backbones,
 )
+from birdnd.terminal import say
 
 
 def main(jobs: Sequence[Job]) -> bool:
@@ -22,7 +23,11 @@ def main(jobs: Sequence[Job]) -> bool:
     corpora = prepare_each(each, before_decoding=lambda: try_backbones(each))
     runs = list(map(train_recorded, each, corpora))
     for out in {settings.out for settings in each}:
-        best = runs.index(best_of(run for run in runs if run.folder.path.is_relative_to(out)))
+        own = [run for run in runs if run.folder.path.is_relative_to(out)]
+        best = runs.index(best_of(by_validation(own)[0] if len(own) > 1 else own))
         make_current(each[best], corpora[best], runs[best])
     show_runs(jobs, runs, "row F1")
+    if len(jobs) > 1:
+        for settings in {settings.out: settings for settings in each}.values():
+            say(f"`birdnd tune` takes {current_classifier(settings.out).name}")
     return all(prepared.every_file_whole for prepared in corpora)

@@ -8,11 +8,15 @@ from birdnd.corpus.teacher import check_teacher, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
 from birdnd.experiment.runs import (
+    INCOMPARABLE,
     SHARED_FOLDS,
+    Current,
     Run,
     RunConfig,
+    by_validation,
     find_current_classifier,
-    set_current_classifier,
+    read_current,
+    write_current,
 )
 from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone, starting_trunk
 from birdnd.models.model_file import CLASSIFIER
@@ -22,10 +26,12 @@ from birdnd.stages.prepare import Prepared, record
 from birdnd.terminal import show_table, warn
 from birdnd.training import team
 from birdnd.training.runner import Trainer
+from birdnd.versions import FORMAT_1, version_of
 
 
 def check_trainable(settings: Settings) -> None:
     """Everything that can be found wrong without reading the corpus."""
+    read_current(settings.out)
     choose_device(settings.device)
     check_backbone(settings.backbone.name)
     check_teacher(settings.teacher)
@@ -54,8 +60,6 @@ def check_detector(settings: Settings, dataset: Dataset) -> None:
         )
     if settings.detector.name == "arcface" and len(dataset.species) < 2:
         raise InputError("arcface tells species apart, so it needs two. Set another detector=.")
-    if settings.detector.name == "arcface" and settings.split.fold == "all":
-        warn("ArcFace's cutoffs carry over badly from the folds. Prefer split.fold=0 with it.")
     if settings.detector.name == "arcface" and settings.loss.name == "nnpu":
         raise InputError(
             "nnPU needs a choice of two classes, which arcface lacks. Set another loss=."
@@ -84,7 +88,10 @@ def train_recorded(
 
 def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> None:
     record(settings, prepared)
-    set_current_classifier(settings.out, classifier)
+    current = Current(
+        classifier=classifier.name, listing=prepared.listing, corpus_stamp=prepared.corpus_stamp
+    )
+    write_current(settings.out, current)
 
 
 def train(settings: Settings, dataset: Dataset, part: str, parent: Run | None) -> Run:
@@ -102,6 +109,7 @@ def plan_training(
         recipe["train"] = settings.train.model_copy(update={"crop": parent.config.train.crop})
     data, is_classifier = settings.data, part == CLASSIFIER
     teacher = settings.teacher if is_classifier and settings.teacher.file else None
+    stages = [stage for stage in FORMAT_1 if stage != "detectors" or not is_classifier]
     config = RunConfig(
         **recipe,
         dataset=dataset.name,
@@ -112,11 +120,21 @@ def plan_training(
         part=part,
         detector=None if is_classifier else settings.detector,
         teacher=teacher,
+        automatic=tuple(name for name in ("steps", "lr") if getattr(settings.train, name) is None),
+        versions=FORMAT_1 | {stage: version_of(stage) for stage in stages},
+        overlaps_pieces=bool(
+            settings.mel.window_frames % recipe["train"].crop_frames(settings.mel)
+        ),
     )
     embeddings = (
         teacher_embeddings(teacher, dataset, settings.cache, data.channel) if teacher else None
     )
     return Trainer(settings.out, team.join(choose_device(settings.device)), embeddings), config
+
+
+def warn_if_incomparable(runs: Sequence[Run]) -> None:
+    if len(runs) > 1 and len(by_validation(runs)) > 1:
+        warn(INCOMPARABLE)
 
 
 def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None:
@@ -129,4 +147,5 @@ def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None
         {run.name for run in runs if run.config.refit}
     ):
         warn(SHARED_FOLDS)
+    warn_if_incomparable(runs)
     show_table("Runs, scored on validation", ("run", *swept, score_name, "AUC"), rows)

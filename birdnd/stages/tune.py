@@ -1,29 +1,32 @@
 """`tune`: search thresholds on the stored validation logits, and write the model file."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from birdnd.audio.fingerprint import Sounds
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.gates import Gate, best_gates
 from birdnd.experiment.record import recorded_names
 from birdnd.experiment.runs import Run, current_classifier
 from birdnd.models.model_file import (
-    NETWORK,
     Model,
     ModelInfo,
     Part,
-    all_weights,
-    digest_weights,
+    digests_of,
     write_model,
 )
 from birdnd.nocall.decision import Decision
-from birdnd.nocall.search import Tuned, best_rule, tune_rules
+from birdnd.nocall.search import Tuned, best_rule, search, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
-from birdnd.settings import MelSettings, Rule, Settings
+from birdnd.ownership import require_own
+from birdnd.settings import GROUP_NAMES, GateSettings, MelSettings, Rule, Settings
 from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn
+from birdnd.versions import require_version
 
 NOCALL_TITLES = {
     Kind.STRANGER: "other birds",
@@ -44,7 +47,11 @@ def main(jobs: Sequence[Job]) -> bool:
 
 def show_sweep(jobs: Sequence[Job], results: Sequence[Tuned]) -> None:
     rows = [
-        (job.label, tuned.decision.rule, tuned.f1, tuned.checked_f1)
+        (
+            job.label,
+            tuned.decision.rule,
+            *(f1 if tuned.is_measured else None for f1 in (tuned.f1, tuned.checked_f1)),
+        )
         for job, tuned in zip(jobs, results, strict=True)
     ]
     show_table("Sweep, scored on validation", ("job", "gate", "row F1", "cross-checked"), rows)
@@ -55,6 +62,7 @@ def check_model_path(settings: Settings) -> None:
         raise InputError(
             f"{settings.model} is not named like a model. End model= with .safetensors."
         )
+    require_own(settings.model.parent, [settings.model.name])
 
 
 def check_ensemble(settings: Settings) -> None:
@@ -90,7 +98,7 @@ def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
         if settings.gate.rule in ("auto", *gate.rules())
     ]
     if not gates:
-        raise lacking_detectors(settings.gate.rule)
+        raise LackingDetectors(settings.gate, classifier.result.group_of, settings.out)
     trials = [_Trial(gate, settings) for gate in gates]
     trial = max(trials, key=_Trial.merit)
     if len(trials) > 1:
@@ -99,48 +107,71 @@ def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
                 each.gate.method,
                 len(each.gate.detectors),
                 each.chosen.decision.rule,
-                each.chosen.checked_f1,
+                each.chosen.checked_f1 if each.chosen.is_measured else None,
             )
             for each in trials
         ]
         show_table("Nocall methods", ("detector", "networks", "gate", "cross-checked"), rows)
     trial.report(settings)
-    model = assemble(settings, trial.gate, trial.tuned, candidates_name(classifier, every))
+    model = assemble(
+        settings,
+        trial.gate,
+        trial.tuned,
+        trial.for_field(settings),
+        candidates_name(classifier, every),
+    )
     return model, trial.chosen
 
 
-def assemble(settings: Settings, gate: Gate, tuned: Sequence[Tuned], candidates: str = "") -> Model:
+def assemble(
+    settings: Settings,
+    gate: Gate,
+    tuned: Sequence[Tuned],
+    for_field: Sequence[Decision] = (),
+    candidates: str = "",
+) -> Model:
     result = gate.classifier.result
     runs = gate.runs
     if settings.tune.ensemble:
         runs |= {f"fold{run.config.fold}": run for run in gate.classifier.members()}
-    sources = {part: (run.weights(), NETWORK) for part, run in runs.items()}
+    weights = {
+        f"{part}.{name}": array
+        for part, run in runs.items()
+        for name, array in run.weights().items()
+    }
+    parts = {
+        part: Part(
+            run=run.name,
+            backbone=run.config.backbone.name if run.config.has_trunk else None,
+            frames=run.config.frames,
+            scopes=run.result.scopes,
+        )
+        for part, run in runs.items()
+    }
+    require_version(gate.classifier.config.versions, "mel", gate.classifier.folder.path)
+    digests = digests_of(weights, parts, gate.method)
     info = ModelInfo(
         species=result.species,
         names=recorded_names(settings.out),
         group_of=result.group_of,
         mel=gate.classifier.config.mel,
         detector=gate.method,
-        parts={
-            part: Part(
-                run=run.name,
-                backbone=run.config.backbone.name if run.config.has_trunk else None,
-                frames=run.config.frames,
-                scopes=run.result.scopes,
-            )
-            for part, run in runs.items()
-        },
+        parts=parts,
         candidates=candidates,
-        # The loudness gate has no weights, so the method has to count as well.
-        weights_digest=digest([digest_weights(all_weights(sources)), gate.method]),
+        weights_digest=digests["weights_digest"],
+        classifier_digest=digests["classifier_digest"],
         decisions={
             each.decision.rule: for_prediction(each.decision, gate, settings) for each in tuned
         },
+        field_decisions={each.rule: for_prediction(each, gate, settings) for each in for_field}
+        or None,
         best_rule=_auto_rule(settings, gate, tuned),
         gate=settings.gate,
         tune=settings.tune,
+        versions=gate.classifier.config.versions,
     )
-    return Model(info, sources)
+    sounds = gate.classifier.folder.learned_from
+    return Model(info, weights, Sounds.read(sounds) if sounds.exists() else None)
 
 
 def _auto_rule(settings: Settings, gate: Gate, tuned: Sequence[Tuned]) -> Rule:
@@ -158,11 +189,20 @@ def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decisi
     return decision.model_copy(update={"thresholds": thresholds, "whole_threshold": whole})
 
 
-def lacking_detectors(rule: str) -> InputError:
-    return InputError(
-        f"gate.rule={rule} needs detectors that the model lacks. "
-        "Run `birdnd train detector -m group=A,B,C` first, or use gate.rule=auto."
-    )
+class LackingDetectors(InputError):
+    def __init__(self, gate: GateSettings, group_of: Sequence[int], out: Path) -> None:
+        words = ["birdnd", "train", "detector", f"out={out}"]
+        if gate.detector in ("auto", "oe"):
+            words += [
+                "-m",
+                "group=" + ",".join(GROUP_NAMES[each] for each in sorted(set(group_of))),
+            ]
+        else:
+            words.append(f"detector={gate.detector}")
+        super().__init__(
+            f"gate.rule={gate.rule} needs detectors that the model lacks. "
+            f"Add gate.rule=auto to this command, or first run: {shlex.join(words)}"
+        )
 
 
 class _Trial:
@@ -177,6 +217,21 @@ class _Trial:
             else settings.gate.rule
         )
         self.chosen = self.tuned[gate.rules().index(rule)]
+
+    def for_field(self, settings: Settings) -> list[Decision]:
+        """Each rule again, for audio that is nearly all nocall."""
+        tune = settings.tune
+        if tune.field_nocall_share == tune.nocall_share:
+            return [each.decision for each in self.tuned]
+        evidence = self.gate.evidence(tune.field_nocall_share)
+        decisions = [search(evidence, rule, tune.objective) for rule in self.gate.rules()]
+        if evidence.can_measure:
+            _say_field_figures(
+                evidence,
+                decisions[self.gate.rules().index(self.chosen.decision.rule)],
+                tune.field_nocall_share,
+            )
+        return decisions
 
     def merit(self) -> tuple[float, float]:
         """Where no method helps, the nearest one is kept, so that `gate.rule=` can still try it."""
@@ -195,6 +250,13 @@ class _Trial:
                 "Add recordings."
             )
             return
+        if not evidence.can_measure:
+            warn(
+                "Validation had no other birds to turn away, so false calls were not measured and "
+                "will be many. Train again with data.nocall= naming field audio without "
+                "your species."
+            )
+            return
         _show(
             self.tuned,
             self.chosen.decision.rule,
@@ -204,6 +266,25 @@ class _Trial:
         )
         if not evidence.calls(self.chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
+
+
+def _say_field_figures(evidence: Evidence, decision: Decision, nocall_share: float) -> None:
+    calls = evidence.calls(decision)
+    right, made, birds = (
+        each.sum(axis=1) @ evidence.weights
+        for each in (calls & evidence.truth, calls, evidence.truth)
+    )
+    if not made:
+        warn(
+            f"In audio that is {nocall_share:.0%} nocall, the model does best by calling nothing. "
+            "Train on more recordings, or lower the threshold with predict.threshold=."
+        )
+        return
+    say(
+        f"Field audio gets thresholds of its own, for {nocall_share:.0%} nocall. On validation "
+        f"they find {right / birds:.0%} of the birds, and {right / made:.0%} of their calls "
+        "are right."
+    )
 
 
 def _show(

@@ -8,9 +8,9 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from birdnd.models.loading import load_into
-from birdnd.models.model_file import GRAPH, NETWORK, read_weights
+from birdnd.models.model_file import GRAPH, NETWORK, weights_of
 from birdnd.models.networks import Network
-from birdnd.storage import write_bytes
+from birdnd.storage import read_arrays, write_bytes
 
 
 def save_checkpoint(
@@ -49,11 +49,12 @@ def restore_checkpoint(
     path: Path, network: Network, criterion: nn.Module, optimiser: torch.optim.Optimizer
 ) -> Tensor:
     """Load the state, and return the losses so far."""
-    load_into(network, path, NETWORK)
-    load_into(criterion, path, "criterion")
+    stored = read_arrays(path)
+    load_into(network, weights_of(stored, NETWORK), path)
+    load_into(criterion, weights_of(stored, "criterion"), path)
     parameters = [each for group in optimiser.param_groups for each in group["params"]]
     states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-    for key, array in read_weights(path, "optimiser").items():
+    for key, array in weights_of(stored, "optimiser").items():
         index, name = key.split(".")
         value = torch.from_numpy(array)
         if value.ndim:
@@ -61,4 +62,4 @@ def restore_checkpoint(
             value = torch.empty_like(parameters[int(index)]).copy_(value)
         states[int(index)][name] = value
     optimiser.load_state_dict({**optimiser.state_dict(), "state": dict(states)})
-    return torch.from_numpy(read_weights(path, "history")["loss"])
+    return torch.from_numpy(stored["history.loss"])

@@ -54,6 +54,7 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
         weight_decay=train.weight_decay,
         fused=True,
     )
+    assert train.lr
     rates = train.lr * _schedule(plan.steps)
     losses = torch.zeros(plan.steps, device=device)
     first = 0

@@ -11,7 +11,6 @@ from birdnd.corpus.dataset import NOCALL_CLIP, UNLABELLED_CLIP
 from birdnd.devices import predicts_in_bf16, upload
 from birdnd.experiment.runs import Run
 from birdnd.models.loading import bare_encoder, load_into
-from birdnd.models.model_file import NETWORK
 from birdnd.models.networks import OUTPUT_BIAS, Network, classifier
 from birdnd.nocall.decision import probability
 from birdnd.nocall.methods import ranking_evidence
@@ -23,6 +22,7 @@ from birdnd.training.calibration import excess_logits
 from birdnd.training.frames import FrameStore
 from birdnd.training.scenes import Hints
 from birdnd.training.survey import Survey, score_windows
+from birdnd.versions import require_version
 
 # A window that the folds' networks make nothing of keeps this share of the best one's chance.
 LEAST_TRUST = 0.05
@@ -31,8 +31,9 @@ SHARPNESS = 2.0
 
 
 def trained_classifier(run: Run, device: torch.device) -> Network:
+    require_version(run.config.versions, "networks", run.folder.path)
     encoder = bare_encoder(run.config.backbone.name, run.config.mel, run.config.frames)
-    network = load_into(classifier(encoder, len(run.result.species)), run.weights(), NETWORK)
+    network = load_into(classifier(encoder, len(run.result.species)), run.weights(), run.name)
     return network.place(device, predicts_in_bf16(device))
 
 

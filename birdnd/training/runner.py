@@ -1,15 +1,12 @@
 """Carrying one run from its config to its result."""
 
-import math
 import statistics
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from birdnd.arrays import Floats
@@ -17,41 +14,37 @@ from birdnd.corpus.dataset import Dataset
 from birdnd.corpus.teacher import Embeddings
 from birdnd.devices import is_out_of_memory
 from birdnd.errors import InputError
-from birdnd.experiment.runs import Run, RunConfig, RunFolder, RunResult, Timing, run_folder
+from birdnd.experiment.runs import (
+    MANY_SPECIES,
+    Run,
+    RunConfig,
+    RunFolder,
+    RunResult,
+    Timing,
+    run_folder,
+    write_validation,
+)
 from birdnd.formats.tables import write_table
+from birdnd.locks import exclusive
+from birdnd.models.model_file import NETWORK, digest_weights, weights_of
 from birdnd.nocall.methods import is_normal, ranking_evidence
 from birdnd.nocall.search import search
 from birdnd.nocall.sweep import best_accuracy_cutoff
 from birdnd.nocall.validation import Kind, Validation
 from birdnd.report.metrics import defined_mean, species_rankings
 from birdnd.settings import RefitSettings
-from birdnd.storage import PARTIAL_SUFFIX, exclusive, write_bytes, write_json
+from birdnd.storage import PARTIAL_SUFFIX, read_arrays, write_arrays, write_bytes, write_json
 from birdnd.terminal import say
 from birdnd.training import team
 from birdnd.training.checkpoint import save_network
 from birdnd.training.frames import FrameStore
 from birdnd.training.learner import Learner
 from birdnd.training.loop import require_finite
-from birdnd.training.scenes import default_pieces
+from birdnd.training.schedule import with_schedule
 from birdnd.training.survey import Survey, take_survey
 from birdnd.training.validation import describe_rows, hear_rows, plan_rows, validation_of
 
-# Windows that a classifier sees, per square root of the corpus's size in windows.
-WINDOWS_PER_ROOT = 1600
-# Further windows of one recording add little that is new.
-WINDOWS_THAT_COUNT = 3
-SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.05, 0.25
 HEAD_BATCH = 256
-
-
-def default_steps(dataset: Dataset, config: RunConfig, shared: bool) -> int:
-    frames = dataset.frame_count[(dataset.primary >= 0) & ~dataset.held_out]
-    size = np.clip(frames / dataset.mel.window_frames, 1, WINDOWS_THAT_COUNT).sum()
-    windows = WINDOWS_PER_ROOT * math.sqrt(size)
-    if config.detector:
-        windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE
-    pieces = config.train.pieces or default_pieces(dataset)
-    return math.ceil(windows / config.train.crop / pieces / config.train.batch_size / team.size())
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ class Trainer:
         self, config: RunConfig, dataset: Dataset, refit: RefitSettings, parent: Run | None
     ) -> Run:
         """Where nothing is held out, a network for each fold is trained first."""
-        config = _with_steps(config, dataset, parent)
+        config = with_schedule(config, dataset, bool(parent))
         members = []
         if dataset.validation_fold is None:
             members = self.folds(config, dataset, refit, parent)
@@ -75,13 +68,18 @@ class Trainer:
             config = config.model_copy(update={"refit": refit})
             if refit.pseudo_labels:
                 config = config.model_copy(update={"unlabelled": dataset.unlabelled_name})
-        return self._one(config, dataset, parent, members)
+        run = self._one(config, dataset, parent, members)
+        if team.leads() and not config.detector:
+            dataset.learned_from.write(run.folder.learned_from)
+        return run
 
     def folds(
         self, config: RunConfig, dataset: Dataset, refit: RefitSettings, parent: Run | None = None
     ) -> list[Run]:
         # A detector's cutoffs carry over only if its folds have trained as long as it does.
-        config = _with_steps(config, dataset, parent, 1 if config.detector else refit.fold_steps)
+        config = with_schedule(
+            config, dataset, bool(parent), 1 if config.detector else refit.fold_steps
+        )
         turns = dataset.fold_turns()
         parents = parent.members() if parent else [None] * len(turns)
         return [
@@ -135,62 +133,69 @@ class Trainer:
         if not team.leads():
             return
         require_finite(torch.tensor(learner.ensemble_offset), learner.title)
-        if members:
-            _gather(folder, members)
-        else:
-            _validate(folder, learner, parent)
+        validation, survey = (
+            _gather(folder, members) if members else _validate(folder, learner, parent)
+        )
         training_s = None if None in spent else sum(filter(None, spent))
         timing = Timing(training_s=training_s, per_hour_s=learner.seconds_per_hour())
         write_json(folder.timing, timing.model_dump())
         save_network(folder.weights, learner.network, learner.graph())
-        write_json(folder.result, _result(folder, learner).model_dump())
+        write_json(folder.result, _result(folder, learner, validation, survey).model_dump())
 
 
-def _with_steps(
-    config: RunConfig, dataset: Dataset, parent: Run | None, share: float = 1
-) -> RunConfig:
-    steps = math.ceil(share * (config.train.steps or default_steps(dataset, config, bool(parent))))
-    return config.model_copy(update={"train": config.train.model_copy(update={"steps": steps})})
-
-
-def _validate(folder: RunFolder, learner: Learner, parent: Run | None) -> None:
+def _validate(
+    folder: RunFolder, learner: Learner, parent: Run | None
+) -> tuple[Validation, Survey | None]:
     store, dataset, network = learner.store, learner.store.dataset, learner.network
     rows = plan_rows(dataset, alone=learner.config.fold is None)
+    survey = head = None
     if parent:
-        features = load_file(parent.folder.features)["features"].to(store.device)
-        logits = _in_batches(network, features)
+        features = torch.from_numpy(read_arrays(parent.folder.features)["features"])
+        logits = _in_batches(network, features.to(store.device))
     elif learner.scopes:
         logits = hear_rows(network, store, rows).cpu().numpy()
     else:
         # Kept, so that detectors on this trunk need not hear the rows again.
         features = hear_rows(network.features, store, rows)
+        features = features.half() if len(dataset.species) > MANY_SPECIES else features
         logits = _in_batches(network.logits, features)
-        write_bytes(folder.features, save({"features": features.cpu()}))
-        take_survey(network, store).write(folder.survey)
+        write_arrays(folder.features, {"features": features.cpu().numpy()})
+        survey = take_survey(network, store)
+        survey.write(folder.survey)
+        head = weights_of({k: v.cpu().numpy() for k, v in network.head.state_dict().items()}, "1")
     require_finite(torch.from_numpy(logits), learner.title)
-    validation_of(logits, dataset, rows).write(folder.validation)
+    validation = validation_of(logits, dataset, rows)
+    write_validation(folder, validation, head)
     write_table(folder.windows, describe_rows(dataset, rows), text=["file"])
+    return validation, survey
 
 
 @torch.inference_mode()
 def _in_batches(head: Callable[[Tensor], Tensor], features: Tensor) -> Floats:
-    return torch.cat([head(part) for part in features.split(HEAD_BATCH)]).cpu().numpy()
+    return torch.cat([head(part.float()) for part in features.split(HEAD_BATCH)]).cpu().numpy()
 
 
-def _gather(folder: RunFolder, members: Sequence[Run]) -> None:
+def _gather(folder: RunFolder, members: Sequence[Run]) -> tuple[Validation, Survey | None]:
     """A network that has learned from everything is judged by what its folds made of theirs."""
-    Validation.joined([run.validation() for run in members]).write(folder.validation)
+    validation, survey = Validation.joined([run.validation() for run in members]), None
     tables = [run.folder.windows.read_bytes().partition(b"\n") for run in members]
     write_bytes(folder.windows, b"".join([*tables[0][:2], *(table[2] for table in tables)]))
     if not members[0].config.detector:
-        Survey.joined([Survey.read(run.folder.survey) for run in members]).write(folder.survey)
+        survey = Survey.joined([Survey.read(run.folder.survey) for run in members])
+    if len(members[0].result.species) <= MANY_SPECIES:
+        validation.write(folder.validation)
+        if survey:
+            survey.write(folder.survey)
+    return validation, survey
 
 
-def _result(folder: RunFolder, learner: Learner) -> RunResult:
+def _result(
+    folder: RunFolder, learner: Learner, validation: Validation, survey: Survey | None
+) -> RunResult:
     dataset, scopes = learner.store.dataset, learner.scopes
-    validation = Validation.read(folder.validation)
     natural = validation.kind != Kind.STRANGER
     logits, truth = validation.logits[natural], validation.truth[natural]
+    is_measured = True
     if scopes:
         truth = ~is_normal(truth, scopes)
         score = statistics.fmean(
@@ -199,14 +204,16 @@ def _result(folder: RunFolder, learner: Learner) -> RunResult:
     else:
         evidence = ranking_evidence(validation, dataset.group_of)
         score = evidence.weighted_f1(evidence.calls(search(evidence, "none", "row_f1")))
+        is_measured = evidence.can_measure
     auc = defined_mean(species_rankings(truth, logits)[0])
     return RunResult(
         species=dataset.species,
         group_of=tuple(dataset.group_of.tolist()),
         groups=dataset.groups,
         scopes=scopes,
-        score=None if auc is None else score,
-        auc=auc,
+        score=score if is_measured and auc is not None else None,
+        auc=auc if is_measured else None,
         ensemble_offset=learner.ensemble_offset,
-        whole_threshold=None if scopes else Survey.read(folder.survey).whole_threshold(dataset),
+        whole_threshold=survey.whole_threshold(dataset) if survey else None,
+        weights_digest=digest_weights(weights_of(read_arrays(folder.weights), NETWORK)),
     )

@@ -1,0 +1,43 @@
+"""How long and how fast a network trains, where the user does not say."""
+
+import math
+
+import numpy as np
+
+from birdnd.corpus.dataset import Dataset
+from birdnd.experiment.runs import RunConfig
+from birdnd.training import team
+from birdnd.training.scenes import default_pieces
+
+# Windows that a classifier sees, per square root of the corpus's size in windows.
+WINDOWS_PER_ROOT = 1600
+# Further windows of one recording add little that is new.
+WINDOWS_THAT_COUNT = 3
+SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.05, 0.25
+# The recipe was chosen at this batch size and rate.
+USUAL_BATCH, USUAL_RATE = 24, 6e-4
+# Larger batches do not make up for fewer steps than this.
+LEAST_STEPS = 500
+
+
+def with_schedule(config: RunConfig, dataset: Dataset, shared: bool, share: float = 1) -> RunConfig:
+    """With steps and a learning rate, and the `share` of the steps for a fold."""
+    train, speed_up = config.train, 1.0
+    steps = train.steps
+    if not steps:
+        usual = math.ceil(_pieces_to_hear(dataset, config, shared) / USUAL_BATCH)
+        in_proportion = _pieces_to_hear(dataset, config, shared) / train.batch_size / team.size()
+        steps = max(math.ceil(in_proportion), min(usual, LEAST_STEPS))
+        speed_up = usual / steps
+    # For Adam, the rate that makes up for fewer steps grows with the square root.
+    update = {"steps": math.ceil(share * steps), "lr": train.lr or USUAL_RATE * math.sqrt(speed_up)}
+    return config.model_copy(update={"train": train.model_copy(update=update)})
+
+
+def _pieces_to_hear(dataset: Dataset, config: RunConfig, shared: bool) -> float:
+    frames = dataset.frame_count[(dataset.primary >= 0) & ~dataset.held_out]
+    size = np.clip(frames / dataset.mel.window_frames, 1, WINDOWS_THAT_COUNT).sum()
+    windows = WINDOWS_PER_ROOT * math.sqrt(size)
+    if config.detector:
+        windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE
+    return windows / config.train.crop / (config.train.pieces or default_pieces(dataset))

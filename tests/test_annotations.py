@@ -9,11 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.corpus.annotated import annotation_files, read_annotations
+from birdnd.corpus.annotated import read_annotations
+from birdnd.corpus.label_files import annotation_files
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection, label_windows
 from birdnd.formats.audacity import read_audacity
-from birdnd.formats.selection_tables import read_raven
+from birdnd.formats.selection_tables import read_selection_table
 from birdnd.training.batches import classifier_batches
 from birdnd.training.frames import FrameStore
 from birdnd.training.scenes import Scenes
@@ -46,7 +47,7 @@ def test_raven_tables_read_back(selections, column, point):
             f"{number}\t{view} 1\t1\t{times}\t0\t8000\t{label}"
             for view in ("Waveform", "Spectrogram")
         ]
-    found = read_raven(write("t.txt", "\r\n".join(lines)))
+    found = read_selection_table(write("t.txt", "\r\n".join(lines))).selections(column)
     assert found == [each._replace(channel=1) for each in selections]
 
 
@@ -122,12 +123,13 @@ def test_ravens_fullest_label_column_and_the_chosen_channel_count():
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        (RAVEN + "Notes\n1\tv\t1\t1\t2\t0\t9\towl", "utf-8", "has no labels"),
+        (RAVEN + "Notes\n1\tv\t1\t1\t2\t0\t9\towl", "utf-8", "data.label_column=Notes"),
+        (RAVEN + "Species\n1\tv\t1\t1\t2\t0\t9\t", "utf-8", "has no labels"),
         (RAVEN + "Species\n1\tv\t1\t3\t2\t0\t9\towl", "utf-8", "line 2"),
         (RAVEN + "Species\n1\tv\t1\t1\t2\t0\t9\towl", "utf-16", "not UTF-8"),
         ("Survey\n" + RAVEN + "Species\n1\tv\t1\t3\t2\t0\t9\towl", "utf-8", "line 3"),
         (
-            "Begin Time (s)\tEnd Time (s)\tSpecies\tBegin File\n1\t2\ta\tx\n1\t2\ta\ty",
+            "Begin Time (s)\tEnd Time (s)\tSpecies\tBegin File\n1\t2\ta\tw\n1\t2\ta\ty",
             "utf-8",
             "File Offset",
         ),

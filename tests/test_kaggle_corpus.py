@@ -95,10 +95,10 @@ def test_missing_repeated_and_unknown_are_counted(read):
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        ("My birds\n\n" + CLEAN + "x.ogg,,[]", "utf-8", "line 8: primary_label is empty"),
+        ("My birds\n\n" + CLEAN + ",x,[]", "utf-8", "line 8: filename is empty"),
         (CLEAN, "cp1252", "not UTF-8"),
         (CLEAN, "utf-16", "not UTF-8"),
-        (CLEAN + "x.ogg,,[]", "utf-8", "line 6: primary_label is empty"),
+        ("filename,primary_label\nx.ogg,", "utf-8", "no sure label"),
         ("", "utf-8", "is empty"),
         ("filename,primary_label\nx.ogg,a", "utf-8", "None of the 1 files"),
     ],

@@ -1,66 +1,60 @@
-"""Finding annotation files and matching them with their recordings."""
+"""Reading annotation files, and giving each recording its selections."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from birdnd.audio.files import AUDIO_SUFFIXES, find_files
+from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.corpus.label_files import Kind
+from birdnd.corpus.matching import RecordingIndex, folder_agrees
+from birdnd.corpus.sequences import within_recordings
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import UNKNOWN_LABEL, Selection
-from birdnd.formats.audacity import LABEL_LINE, read_audacity
-from birdnd.formats.detections import SCORES_NAME
+from birdnd.formats.annotations import UNKNOWN_LABEL, Selection, labels_in
+from birdnd.formats.audacity import read_audacity
+from birdnd.formats.label_columns import choose_label_columns
 from birdnd.formats.raven import LIST_SUFFIX
-from birdnd.formats.selection_tables import read_raven
+from birdnd.formats.selection_tables import read_selection_table
 from birdnd.formats.soundscapes import read_soundscape_labels
-from birdnd.formats.text import normal_text, read_lines
+from birdnd.formats.text import read_lines
 
-Reader = Callable[[Path], list[Selection]]
-
-TEXT_SUFFIXES = frozenset({".txt", ".tsv", ".csv"})
-HEAD_BYTES = 4096
-BY_A_MODEL = re.compile(r"\bConfidence\b|\bScore\b")
+TABLES = (Kind.RAVEN, Kind.SELECTIONS, Kind.BARE_SELECTIONS)
+BARE = (Kind.BARE_SELECTIONS, Kind.BARE_AUDACITY)
+NOT_ANNOTATIONS = (Kind.METADATA, Kind.DETECTIONS, Kind.UNREAD)
+HOW_TO_ANNOTATE = (
+    "Annotations are Raven tables, Audacity labels named after their recording, or CSV tables "
+    "with the columns file, start, end and species. data.label_column= names another column."
+)
 
 
 @dataclass
 class Annotations:
-    """`selections` has a key for every recording that some table covers, even without rows."""
+    """`selections` has a key for every recording that some table covers, even without rows.
+
+    `origin` says where the labels came from. `unused` are the files that gave none.
+    """
 
     selections: dict[Path, list[Selection]] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    origin: str = ""
+    unused: dict[Path, Kind] = field(default_factory=dict)
 
-
-def annotation_files(source: Path, named: bool) -> dict[Path, Reader]:
-    """The annotations under `source`, told by content from notes and logs, with their readers.
-
-    A model's detections look the same, so they count only if the user has `named` them as labels.
-    """
-    if source.is_file():
-        return {source: _reader_for(source, named) or read_soundscape_labels}
-    results = [path.parent for path in source.glob(f"**/{SCORES_NAME}") if path.parent != source]
-    texts = [
-        path
-        for path in find_files(source, TEXT_SUFFIXES)
-        if not any(map(path.is_relative_to, results))
-    ]
-    readers = {path: _reader_for(path, named) for path in texts}
-    return {path: reader for path, reader in readers.items() if reader}
-
-
-def _reader_for(path: Path, named: bool) -> Reader | None:
-    with path.open("rb") as file:
-        # Only ASCII is looked at, so a table in the wrong encoding is refused and not overlooked.
-        head = file.read(HEAD_BYTES).decode("ascii", "ignore").replace("\0", "").strip()
-    if not named and (BY_A_MODEL.search(head.partition("\n")[0]) or "birdnet" in path.name.lower()):
-        return None
-    if re.search(r"begin.time", head, re.IGNORECASE):
-        return read_raven
-    if not head:
-        return read_audacity if path.suffix.lower() == ".txt" else None
-    return read_audacity if any(map(LABEL_LINE.fullmatch, head.splitlines()[:5])) else None
+    def separate_labels(self, is_one_name: Callable[[str], object] = lambda _: False) -> None:
+        """Give each species in a cell a selection of its own, and count those that are unsure."""
+        cells = {each.label for own in self.selections.values() for each in own}
+        parts = {cell: [cell] if is_one_name(cell) else labels_in(cell, cells) for cell in cells}
+        for path, own in self.selections.items():
+            self.selections[path] = [
+                each._replace(label=label) for each in own for label in parts[each.label]
+            ]
+        labels = (each.label for own in self.selections.values() for each in own)
+        if unsure := Counter(filter(UNKNOWN_LABEL.fullmatch, labels)):
+            shown = some_of([label or "blank" for label in sorted(unsure)])
+            self.notes.append(
+                f"Selections without a sure label, not used: {unsure.total()} ({shown})."
+            )
 
 
 class _Claim(NamedTuple):
@@ -72,22 +66,34 @@ class _Claim(NamedTuple):
 
 
 def read_annotations(
-    files: dict[Path, Reader], recordings: Sequence[Path], channel: int | None
+    files: dict[Path, Kind],
+    recordings: Sequence[Path],
+    channel: int | None,
+    label_column: str | None = None,
+    must_exist: bool = True,
 ) -> Annotations:
+    """Labels are as the cells have them, until `separate_labels` is called."""
     wanted = {path.resolve() for path in recordings}
     # A table may be meant for a recording beside it that was not asked for.
     beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
     others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]
-    index = _RecordingIndex([*recordings, *others])
-    found = Annotations()
+    index = RecordingIndex([*recordings, *others])
+    unused = {
+        path: kind
+        for path, kind in files.items()
+        if kind in NOT_ANNOTATIONS or (kind in BARE and not index.beside(path))
+    }
+    files = {path: kind for path, kind in files.items() if path not in unused}
+    read, columns = _read_all(files, index, label_column, must_exist)
+    found = Annotations(origin=_origin(len(files), columns), unused=unused)
+
     claims: dict[Path, list[_Claim]] = defaultdict(list)
-    for table, reader in files.items():
-        for name, selections in _by_file(table, reader, channel).items():
+    for table in files:
+        for name, selections in _by_file(table, read[table], channel).items():
             recording = index.named(name, table) if name else index.beside(table)
             origin = name or f"the recording of {table}"
             if recording:
-                folder = [table.absolute().parent.name, *re.split(r"[\\/]", name)[:-1]][-1]
-                agrees = _key(folder) == _key(recording.absolute().parent.name)
+                agrees = folder_agrees(recording, name, table)
                 claims[recording].append(_Claim(agrees, origin, selections))
             elif selections:
                 found.missing.append(origin)
@@ -99,88 +105,60 @@ def read_annotations(
             elif claim.selections:
                 # Its own recording is missing, and this one only has the same name.
                 found.missing.append(claim.origin)
-
-    labels = (each.label for selections in found.selections.values() for each in selections)
-    if unlabelled := sum(bool(UNKNOWN_LABEL.fullmatch(label)) for label in labels):
-        found.notes.append(f"Selections without a label: {unlabelled}. Their windows are not used.")
     if bare := [path.name for path in recordings if path not in found.selections]:
         found.notes.append(
-            f"Recordings that no Raven table or tab-separated Audacity track covers, not used: "
-            f"{len(bare)} ({some_of(bare, 3)})."
+            f"Recordings that no annotation file covers, not used: {len(bare)} "
+            f"({some_of(bare, 3)})."
         )
     return found
 
 
-def _by_file(table: Path, reader: Reader, channel: int | None) -> dict[str, list[Selection]]:
-    # A table of joined files never mentions those in which nothing was selected. Its list does.
+def _read_all(
+    files: dict[Path, Kind], index: RecordingIndex, label_column: str | None, must_exist: bool
+) -> tuple[dict[Path, list[Selection]], dict[Path, str]]:
+    """Each file's selections, and the label column of those that have one."""
+    tables = {path: read_selection_table(path) for path, kind in files.items() if kind in TABLES}
+    columns = choose_label_columns([t.table for t in tables.values()], label_column, must_exist)
+    read = {}
+    for path, kind in files.items():
+        if table := tables.get(path):
+            read[path] = table.selections(columns.get(path))
+            if table.runs_on:
+                read[path] = within_recordings(path, read[path], _joined_files(path), index)
+        else:
+            read[path] = (read_soundscape_labels if kind is Kind.SOUNDSCAPES else read_audacity)(
+                path
+            )
+    blank = next((path for path, selections in read.items() if selections), None)
+    if blank in tables and not any(each.label for own in read.values() for each in own):
+        raise InputError(
+            f"{blank} has no labels, and no other table has any. Put them in a column named "
+            "Species, or name their column with data.label_column=."
+        )
+    return read, columns
+
+
+def _origin(count: int, columns: dict[Path, str]) -> str:
+    files = f"{count} annotation file{'s' * (count != 1)}"
+    if not columns:
+        return files
+    (name, _), *others = Counter(columns.values()).most_common()
+    rest = "".join(f", or {other} in {tables} of them" for other, tables in others)
+    return f"{files}, column {name}{rest}"
+
+
+def _joined_files(table: Path) -> list[str]:
+    """A table of joined files never mentions those in which nothing was selected. Its list does."""
     listed = table.with_name(f"{table.name.partition('.')[0]}{LIST_SUFFIX}")
-    names = read_lines(listed) if listed.is_file() else []
-    by_file: dict[str, list[Selection]] = {name.strip(): [] for name in names if name.strip()}
-    for selection in reader(table):
+    return list(filter(None, map(str.strip, read_lines(listed)))) if listed.is_file() else []
+
+
+def _by_file(
+    table: Path, selections: Sequence[Selection], channel: int | None
+) -> dict[str, list[Selection]]:
+    by_file: dict[str, list[Selection]] = {name: [] for name in _joined_files(table)}
+    for selection in selections:
         own = by_file.setdefault(selection.file, [])
         if not channel or selection.channel in (0, channel):
             own.append(selection)
     return by_file or {"": []}
-
-
-def _key(name: str) -> str:
-    return normal_text(name).casefold()
-
-
-def _shorter_names(name: str, separators: str) -> list[str]:
-    """The name, then each beginning of it that ends before a separator."""
-    return [name, *(name[:end] for end in range(len(name) - 1, 0, -1) if name[end] in separators)]
-
-
-class _RecordingIndex:
-    def __init__(self, recordings: Sequence[Path]) -> None:
-        self._by_name: dict[str, list[Path]] = defaultdict(list)
-        self._by_id: dict[str, list[Path]] = defaultdict(list)
-        for path in recordings:
-            for name in (path.name, path.stem):
-                self._by_name[_key(name)].append(path)
-            for name in _shorter_names(path.stem, "_.")[1:]:
-                self._by_id[_key(name)].append(path)
-
-    def named(self, name: str, table: Path) -> Path | None:
-        """The recording that a table names by a path on any system, or by Kaggle's short id."""
-        *folders, base = map(_key, re.split(r"[\\/]", name))
-        candidates = self._by_name.get(base) or self._by_id.get(base, [])
-        return _nearest(candidates, folders, table)
-
-    def beside(self, table: Path) -> Path | None:
-        """The recording that a table is named after, as x.wav is by x.Table.1.selections.txt."""
-        stem = re.sub(r"[_ -](labels?|annotations?|selections?)$", "", _key(table.stem))
-        names = (
-            name for name in (_key(table.stem), *_shorter_names(stem, ".")) if name in self._by_name
-        )
-        return _nearest(self._by_name.get(next(names, ""), []), [], table)
-
-
-def _nearest(candidates: Sequence[Path], folders: Sequence[str], table: Path) -> Path | None:
-    """Recorders repeat their file names, so let the folders decide, or refuse to guess."""
-    if len(candidates) < 2:
-        return next(iter(candidates), None)
-    table_folders = [_key(part) for part in table.absolute().parent.parts]
-
-    def closeness(path: Path) -> tuple[int, ...]:
-        own = [_key(part) for part in path.absolute().parent.parts]
-        return (
-            _common_start(own[::-1], folders[::-1]),
-            own == table_folders,
-            _common_start(own[::-1], table_folders[::-1]),
-            _common_start(own, table_folders),
-        )
-
-    best, second = sorted(candidates, key=closeness, reverse=True)[:2]
-    if closeness(best) == closeness(second):
-        raise InputError(
-            f"{table} could mean {best} or {second}. Put it beside its recording, "
-            f"and name it after the whole file name, as in {best.name}.txt."
-        )
-    return best
-
-
-def _common_start(first: Sequence[str], second: Sequence[str]) -> int:
-    pairs = list(zip(first, second, strict=False))
-    return next((count for count, (a, b) in enumerate(pairs) if a != b), len(pairs))

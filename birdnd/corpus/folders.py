@@ -1,11 +1,12 @@
 """Reading a corpus that has a folder per species, as BirdNET's training data does."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import NOCALL_LABELS
+from birdnd.formats.annotations import UNKNOWN_LABEL, is_species
 from birdnd.formats.text import normal_text
 
 SPLIT_FOLDERS = frozenset({"train", "val", "valid", "validation", "test"})
@@ -13,7 +14,7 @@ SPLIT_FOLDERS = frozenset({"train", "val", "valid", "validation", "test"})
 
 def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
     listing = Listing()
-    loose = []
+    loose, unsure = [], []
     for path in recordings:
         name = normal_text(path.relative_to(root).as_posix())
         folder, slash, _ = name.partition("/")
@@ -21,20 +22,24 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
         if not slash or not labels:
             loose.append(name)
             continue
+        _require_text(folder, root)
         absent = tuple(label[1:].strip() for label in labels if label.startswith("-"))
         species = tuple(
-            dict.fromkeys(
-                label
-                for label in labels
-                if not label.startswith("-") and label.casefold() not in NOCALL_LABELS
-            )
+            dict.fromkeys(each for each in labels if not each.startswith("-") and is_species(each))
         )
+        if not species and any(map(UNKNOWN_LABEL.fullmatch, labels)):
+            unsure.append(name)
+            continue
         # Beside a species or a nocall label, all other species count as absent anyway.
         only_negative = len(absent) == len(labels)
         listing.clips.append(Clip(path, name, species, absent=absent if only_negative else ()))
     if loose:
         listing.notes.append(
             f"Recordings outside any species' folder, not used: {len(loose)} ({some_of(loose, 3)})."
+        )
+    if unsure:
+        listing.notes.append(
+            f"Recordings without a sure label, not used: {len(unsure)} ({some_of(unsure, 3)})."
         )
     known = {name for clip in listing.clips for name in clip.species}
     if "train" in known and known <= SPLIT_FOLDERS:
@@ -45,3 +50,14 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
     if unknown := sorted({name for clip in listing.clips for name in clip.absent} - known):
         listing.notes.append(f"No folder holds {some_of(unknown)}, so its negatives are not used.")
     return listing
+
+
+def _require_text(folder: str, root: Path) -> None:
+    try:
+        folder.encode()
+    except UnicodeEncodeError as error:
+        shown = os.fsencode(folder).decode(errors="replace")
+        raise InputError(
+            f"The name of the folder {root / shown} is not UTF-8 text, so it cannot name a "
+            "species. Rename the folder, typing its accents again."
+        ) from error

@@ -14,8 +14,8 @@ SCIENTIFIC_COLUMNS = ("scientific_name", "sci_name")
 BOTH_NAMES = re.compile(r"([A-Z][a-z]+(?: [a-z-]+)+)_([^_]+)")
 
 
-def names_in_table(table: Table) -> dict[str, SpeciesName]:
-    codes = table.optional(*CODE_COLUMNS)
+def names_in_table(table: Table, label_column: str | None = None) -> dict[str, SpeciesName]:
+    codes = table.optional(*filter(None, [label_column]), *CODE_COLUMNS)
     # In 2020's table, the column called species holds the common name.
     common = table.optional("common_name", *(["species"] if table.find("ebird_code") else []))
     pairs = zip(common, table.optional(*SCIENTIFIC_COLUMNS), strict=True)

@@ -1,7 +1,7 @@
 """Labelled stretches of recordings, whichever tool they came from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from birdnd.settings import NOCALL
 
 # Folder names and labels that mean nocall, in any letter case.
 NOCALL_LABELS = frozenset({NOCALL, "noise", "background", "other", "silence"})
-# Something was heard, and nobody knows what.
-UNKNOWN_LABEL = re.compile(r"\?*|unknown|unidentified", re.IGNORECASE)
+# Something was heard, and nobody is sure what: no label, or one such as "wren?".
+UNKNOWN_LABEL = re.compile(r"|unknown|unidentified|\?.*|.*\?\)?", re.IGNORECASE)
 # A window holds a selection if it has half of it, or this much.
 ENOUGH_OVERLAP_S = 0.5
 
@@ -26,6 +26,26 @@ class Selection(NamedTuple):
     label: str
     file: str = ""
     channel: int = 0
+
+
+def is_species(label: str) -> bool:
+    return label.casefold() not in NOCALL_LABELS and not UNKNOWN_LABEL.fullmatch(label)
+
+
+def labels_in(cell: str, known: Collection[str] = ()) -> list[str]:
+    """The labels of a cell such as "wren, robin".
+
+    A name may itself hold "and" or a slash, so those count only between `known` labels.
+    """
+    labels = []
+    for part in filter(None, map(str.strip, re.split("[,;]", cell))):
+        both = re.split(r"\s*[+&]\s*| and ", part)
+        either = re.split(r"\s*/\s*| or ", part)
+        if len(either) > 1 and all(name in known for name in either):
+            labels.append(f"{part}?")
+        else:
+            labels += both if all(name and name in known for name in both) else [part]
+    return list(dict.fromkeys(labels)) or [""]
 
 
 @dataclass(frozen=True)

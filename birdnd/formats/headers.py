@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 SEPARATORS = ",;\t|"
@@ -23,6 +24,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
+@lru_cache(maxsize=4096)
 def header_key(name: str) -> str:
     """The same for `Begin Time (s)`, `begin_time_s` and R's `Begin.Time..s.`."""
     return re.sub(r"[\W_]+", "", name.casefold())
@@ -43,8 +45,10 @@ def find_header(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
         matches = len(keys.intersection(map(header_key, header.names)))
         return matches, not header.names[0].isdigit(), is_wide, -header.line
 
-    candidates = []
-    for number, line in enumerate(lines[:MOST_TITLE_LINES]):
+    candidates, last = [], MOST_TITLE_LINES
+    for number, line in enumerate(lines):
+        if number >= last:
+            break
         letters = header_key(line)
         if any(key in letters for key in keys):
             counted = [
@@ -54,6 +58,9 @@ def find_header(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
             matches, _, best = max(counted, key=lambda each: each[:2])
             if matches:
                 candidates.append(best)
+            if matches > 1:
+                # Hardly a title, so a long table's rows need not all be tried.
+                last = min(last, number + 2 * MOST_HEADER_LINES)
     return max(candidates, key=merit, default=None)
 
 

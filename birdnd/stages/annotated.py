@@ -6,15 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.audio.files import require_audio
-from birdnd.corpus.annotated import annotation_files, read_annotations
+from birdnd.corpus.annotated import HOW_TO_ANNOTATE, read_annotations
+from birdnd.corpus.label_files import annotation_files, unused_notes
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import (
-    NOCALL_LABELS,
-    UNKNOWN_LABEL,
-    Selection,
-    label_windows,
-    past_the_end,
-)
+from birdnd.formats.annotations import Selection, is_species, label_windows, past_the_end
 from birdnd.inference.choices import SpeciesFinder
 from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision
@@ -26,7 +21,7 @@ from birdnd.stages.field import scored_input
 from birdnd.stages.leakage import heard_in_training
 from birdnd.stages.metrics import METRICS_FILES, RESULTS_PAGE
 from birdnd.stages.model import open_model
-from birdnd.terminal import warn, warn_of_files
+from birdnd.terminal import say, warn, warn_of_files
 
 
 def against_annotations(
@@ -34,32 +29,34 @@ def against_annotations(
 ) -> tuple[Comparison, ModelInfo, Decision, bool]:
     """Also returns whether every annotated recording was there, and whole."""
     recordings = require_audio(source, "input")
-    tables = annotation_files(labels, named=bool(settings.labels))
+    column = settings.data.label_column
+    tables = annotation_files(labels, bool(settings.labels), column)
     if not settings.labels and not source.is_dir():
-        tables = {path: reader for path, reader in tables.items() if path.parent == labels}
-    annotations = read_annotations(tables, recordings, settings.predict.channel)
+        tables = {path: kind for path, kind in tables.items() if path.parent == labels}
+    # A column that the experiment recorded need not be in these tables too.
+    annotations = read_annotations(
+        tables, recordings, settings.predict.channel, column, "data.label_column" in typed
+    )
+    for note in unused_notes(annotations.unused, HOW_TO_ANNOTATE):
+        warn(note)
     if not annotations.selections:
         raise InputError(
             f"{labels} has no annotations for the recordings in {source}. Name each table after "
             "its recording, or set labels= to their folder or to a Kaggle table."
         )
-    for note in annotations.notes:
-        warn(note)
+    say(f"Taking the labels from {annotations.origin}")
     # One recording may well be checked against the annotations of a whole folder.
     missing = annotations.missing if source.is_dir() else []
     if missing:
         warn(f"Annotated but not in {source}: {len(missing)} ({some_of(missing, 3)}).")
     model, decision = open_model(settings, typed)
     finder = SpeciesFinder(model.info)
+    annotations.separate_labels(is_one_name=finder.find)
+    for note in annotations.notes:
+        warn(note)
     used = {each.label for selections in annotations.selections.values() for each in selections}
     columns = {label: list(finder.find(label)) for label in used}
-    others = [
-        label
-        for label in used
-        if not columns[label]
-        and label.casefold() not in NOCALL_LABELS
-        and not UNKNOWN_LABEL.fullmatch(label)
-    ]
+    others = [label for label in used if not columns[label] and is_species(label)]
     if others:
         warn(f"Labels that the model does not know count as nocall: {some_of(sorted(others))}.")
 

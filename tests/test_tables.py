@@ -94,6 +94,7 @@ def test_messages_count_every_line_of_the_file(title, newline, breaks):
         ",,\n,species,rank\n,wren,species\n,owl,species",
         '"species" "rank"\n"1" "wren" "species"\n"2" "owl" "species"',
         "species\trank\n1\twren\tspecies\n2\towl\tspecies",
+        "species,rank,\nwren,species,\nowl,species,\nTotal,2,",
         "sep=:\nspecies:rank\nwren:species\nowl:species",
     ],
 )
@@ -111,6 +112,8 @@ def test_joined_padded_and_r_tables(text):
         (b'species,score,note\nwren,1,"\nowl,1,\njay,1,"\n', "line 2: a quotation mark"),
         (b'species,score,note\nwren,1,\nowl,1,"far', "line 3: a quotation mark"),
         (b'species,score\nwren,12.5\nowl,"1,250"', "line 3: .* thousands"),
+        (b'species,score\nwren,5\nowl,"1,250"', "line 3: .* thousands"),
+        (b"species;score;other\nwren;1.250;0,5", "line 2: .* thousands"),
         (b"Title\nname,value\nwren,1", "no column score: its header holds 'name', 'value'"),
     ],
 )
@@ -125,6 +128,15 @@ def test_written_text_reads_back(names):
     write_table(Path("t.csv"), pd.DataFrame({"file": names} | dict.fromkeys("abcd", 0.5)), ["file"])
     assert list(pd.read_csv("t.csv").file) == names
     assert list(read_table(Path("t.csv")).column("file")) == names
+
+
+@pytest.mark.parametrize("rows", ["5;0,5\n1,250;1", "5;1\n1.250;1", "5,000;1\n1,250;1"])
+def test_three_decimals_are_a_fraction_where_nothing_says_otherwise(rows):
+    assert list(read_table(write(f"start_s;score\n{rows}")).numbers("start_s")) == [5, 1.25]
+
+
+def test_answers_typed_with_commas():
+    assert read_answers(write('row_id,birds\na,"wren, owl"')).present == {"a": ["wren", "owl"]}
 
 
 def test_a_plain_species_list_may_have_a_sep_line_and_comments():

@@ -30,6 +30,8 @@ def training_table(root: Path) -> Path | None:
 
 def read_kaggle_corpus(path: Path, split_by: str, label_column: str | None = None) -> Listing:
     table = read_training_table(path, label_column)
+    if table.cells.empty:
+        raise InputError(f"{path} has no rows. List each recording in it, with its species.")
     column = None if label_column else table.find(*KAGGLE_LABELS)
     if not column:
         chosen = choose_label_columns([table], label_column)
@@ -77,7 +79,8 @@ def read_kaggle_corpus(path: Path, split_by: str, label_column: str | None = Non
         raise InputError(f"{path} has no sure label under {column}. Fill that column in.")
     if not clips:
         raise InputError(
-            f"None of the {len(filenames)} files that {path} lists is in {audio.folder}. "
+            f"None of the {len(filenames)} files that {path} lists is in "
+            f"{audio.folder.absolute()}. "
             "Put each at train_audio/<filename> or train_audio/<label>/<filename>."
         )
     if unsure:

@@ -66,7 +66,8 @@ def annotation_files(
     paths = find_files(source, TEXT_SUFFIXES | UNREAD_SUFFIXES)
     kinds, undecided = {}, []
     for path in without_own_files(source, paths, named):
-        if path.suffix.lower() in UNREAD_SUFFIXES or path.name in SOUNDSCAPE_LABELS:
+        is_text = path.suffix.lower() in TEXT_SUFFIXES and path.is_file()
+        if not is_text or path.name in SOUNDSCAPE_LABELS:
             kinds[path] = Kind.UNREAD
             continue
         lines = _head(path)

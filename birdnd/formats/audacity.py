@@ -61,7 +61,7 @@ def read_audacity(path: Path) -> list[Selection]:
         if not _has_times(cells) or times[0] > times[1] or splits_numbers:
             raise InputError(
                 f"{path}, line {number}: {line.strip()[:60]!r} is not a start, an end and a "
-                "label. Correct it, or export the labels from Audacity again."
+                "label. Write the times as plain seconds, or export the labels from Audacity again."
             )
         label = from_inert(", ".join(labels))
         selections.append(Selection(max(times[0], 0), max(times[1], 0), label))

@@ -14,7 +14,7 @@ import pandas as pd
 from birdnd.arrays import Flags, Floats
 from birdnd.audio.files import find_files
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import Table, read_table
+from birdnd.formats.tables import GROUPED, Table, read_table
 from birdnd.formats.text import inert, normal_text
 from birdnd.settings import NOCALL, SubmissionFormat
 
@@ -111,7 +111,7 @@ def _listed_rows(table: Table, by_stem: dict[str, Path], folder: Path) -> list[R
 def row_ends(table: Table) -> Floats:
     """The second at which each row ends; NaN for a whole recording."""
     text = table.column("seconds", "end_time", blanks=True)
-    grouped = text.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}")
+    grouped = text.str.fullmatch(GROUPED.pattern)
     table.refuse(grouped, str(text.name), "may have a thousands separator. Write plain seconds")
     return table.numbers(str(text.name), blanks=True)
 
@@ -144,6 +144,11 @@ def rows_of_file(
 def spell(label: str) -> str:
     """Percent-encode what a space-separated cell cannot hold, and the start of a formula."""
     return re.sub(r"[\s%]|^[=+@-]", lambda match: quote(match[0]).replace("-", "%2D"), label)
+
+
+def unspell(cell: str) -> list[str]:
+    """The labels of a space-separated cell, also where someone typed commas between them."""
+    return [unquote(label) for label in re.split(r"[,;]?\s+", cell) if label]
 
 
 def pair_id(row: Row, species: str) -> str:
@@ -237,8 +242,7 @@ def read_answers(path: Path) -> Answers:
         raise InputError(f"{path} has no rows. Fill it in, or set labels= to another file.")
     if table.find("birds"):
         present = [
-            [unquote(label) for label in cell.split() if label != NOCALL]
-            for cell in table.column("birds")
+            [label for label in unspell(cell) if label != NOCALL] for cell in table.column("birds")
         ]
         return Answers(path, dict(zip(row_ids, present, strict=True)))
     target = table.find("target")

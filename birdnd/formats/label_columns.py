@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from birdnd.errors import InputError, some_of
@@ -60,17 +61,17 @@ class _Column:
     def is_known(self) -> bool:
         return self.key in _GENERAL_KEYS or self.names_species()
 
-    def may_hold_labels(self) -> bool:
+    def may_hold_labels(self, paths: Iterable[Path] | None = None) -> bool:
         """False for numbers, remarks, and kinds of sound such as song and call."""
         if self.names_species():
             return True
-        values = self.values()
+        values = self.values(paths)
         if 2 * sum(bool(KIND_OF_SOUND.fullmatch(value)) for value in values) > len(values):
             return False
         return self.is_known() or (self._has_words() and not ASIDE.search(self.key))
 
     def _has_words(self) -> bool:
-        return not all(map(NUMBER.fullmatch, self.values()))
+        return not all(map(NUMBER.fullmatch, chain.from_iterable(self.cells.values())))
 
     def is_text(self) -> bool:
         return self.is_known() or self._has_words()
@@ -97,6 +98,9 @@ def choose_label_columns(
     if not columns:
         return {}
     best = _best(columns)
+    if not best.is_known() and any(table.find("Species") for table in tables):
+        # Its author meant to put the species there, and has not yet.
+        raise _question([best])
     chosen = {}
     labels = set(filter(is_species, best.values()))
     likely = [column for column in columns if column.may_hold_labels()]
@@ -135,7 +139,7 @@ def _best(columns: Sequence[_Column]) -> _Column:
     order = [*_SPECIES_KEYS, *_GENERAL_KEYS]
     likely = [column for column in columns if column.may_hold_labels()]
     known = [column for column in columns if column.is_known()]
-    if not any(column in likely for column in known):
+    if not any(column.is_known() for column in likely):
         # Kinds of sound are labels too, in a study of one species.
         choices = known + likely
         if len(choices) != 1:
@@ -176,7 +180,9 @@ def _stand_in(
     table: Table, best: _Column, labels: set[str], likely: Sequence[_Column]
 ) -> _Column | None:
     """The column in which a table has the same labels as the others have in `best`."""
-    own = [column for column in likely if table.path in column.cells]
+    own = [
+        each for each in likely if table.path in each.cells and each.may_hold_labels([table.path])
+    ]
     alike = [column for column in own if not labels.isdisjoint(column.cells[table.path])]
     if len(alike) == 1:
         return alike[0]

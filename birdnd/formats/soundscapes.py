@@ -1,12 +1,11 @@
 """Kaggle's labels for the soundscapes that come with the training data."""
 
 from pathlib import Path
-from urllib.parse import unquote
 
 import pandas as pd
 
 from birdnd.formats.annotations import Selection
-from birdnd.formats.kaggle import ROW_S, refuse_verdicts, row_ends
+from birdnd.formats.kaggle import ROW_S, refuse_verdicts, row_ends, unspell
 from birdnd.formats.tables import read_table
 from birdnd.settings import NOCALL
 
@@ -35,7 +34,7 @@ def read_soundscape_labels(path: Path) -> list[Selection]:
         labels = [[label.strip() for label in cell.split(";") if label.strip()] for cell in cells]
     else:
         cells = table.column("birds", blanks=True)
-        labels = [[unquote(label) for label in cell.split()] for cell in cells]
+        labels = [unspell(cell) for cell in cells]
         if table.find("audio_id", "filename"):
             files, ends = (
                 table.identifiers("audio_id", "filename"),

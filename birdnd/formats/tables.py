@@ -22,6 +22,8 @@ USUAL_COLUMNS = (
     *("file", "filename", "row_id", "start_s", "end_s", "score", "threshold", "verdict"),
     *("species", "label", "primary_label", "scientific_name", "common_name", "suggested"),
 )
+FRACTION, GROUPED = re.compile(r"\d+([.,])\d+"), re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+TOTAL = re.compile(r"(grand )?(totals?|sum):?[-+\d.,:% ]*", re.IGNORECASE)
 STRAY_QUOTE = "a quotation mark opens a cell that runs on over the next rows. Remove it"
 
 
@@ -86,18 +88,31 @@ class Table:
 
     def _plain_numbers(self, text: "pd.Series[str]") -> Floats:
         cells = text.tolist()
-        # Beside 12.5, the comma of 1,250 is hardly a decimal one. Nor is the point beside 12,5.
         for mark, other in (",.", ".,"):
-            grouped = re.compile(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-            if any(other in cell for cell in cells):
-                doubtful = np.array([bool(grouped.fullmatch(cell)) for cell in cells])
-                self.refuse(doubtful, str(text.name), "may have a thousands separator. Remove it")
+            grouped = np.array([mark in c and bool(GROUPED.fullmatch(c)) for c in cells], bool)
+            # 1,250 is a fraction only where the other numbers are written that way too.
+            if grouped.any() and (
+                any(other in cell for cell in cells)
+                or (self._doubts_decimal(mark, other, any(map(str.isdigit, cells))))
+            ):
+                self.refuse(grouped, str(text.name), "may have a thousands separator. Remove it")
         pointed = np.array([cell.replace(",", ".") for cell in cells], object)
         return np.array(pd.to_numeric(pointed, errors="coerce"), float)
 
+    def _doubts_decimal(self, mark: str, other: str, has_integers: bool) -> bool:
+        marks = set()
+        for cell in self.cells.to_numpy().ravel():
+            if (fraction := FRACTION.fullmatch(cell)) and not GROUPED.fullmatch(cell):
+                if fraction[1] == mark:
+                    return False
+                marks.add(fraction[1])
+        return other in marks or (mark == "," and has_integers)
+
     def _checked(self, text: "pd.Series[str]", values: Floats, wanted: str) -> Floats:
         bad = (text.to_numpy() != "") & ~(np.isfinite(values) & (values >= 0))
-        self.refuse(bad, str(text.name), f"is not {wanted}. Correct it")
+        self.refuse(
+            bad, str(text.name), f"is not {wanted}. Write it without units or thousands separators"
+        )
         return values
 
     def refuse(self, bad: "Flags | pd.Series[bool]", column: str, complaint: str) -> None:
@@ -153,6 +168,8 @@ def _rows(path: Path, lines: Sequence[str], header: Header) -> dict[int, list[st
         raise InputError(
             f"{path}, line {start + 1}: a cell is too long, or {STRAY_QUOTE}."
         ) from error
+    if len(rows) > 1 and TOTAL.fullmatch(" ".join(rows[max(rows)]).strip()):
+        rows.popitem()
     return rows
 
 

@@ -330,12 +330,16 @@ def test_birdnds_own_files_inside_a_corpus_are_not_part_of_it(birdnd, out):
         assert species(*keys) == before and not notes(*keys)
 
 
-def test_a_species_folder_in_another_encoding_is_named(birdnd):
-    audio("wren/1.wav", "owl/2.wav")
+def test_a_name_in_another_encoding_works_for_a_file_and_is_refused_for_a_species(birdnd):
+    for number, name in enumerate(["wren/1.wav", "owl/2.wav"]):
+        write_audio(ROOT / name, noise(5, seed=number))
     try:
-        shutil.move(ROOT / "owl", ROOT / os.fsdecode(b"M\xf6nch"))
+        shutil.move(ROOT / "owl/2.wav", ROOT / os.fsdecode(b"owl/\xe9.wav"))
     except (OSError, UnicodeError):
         pytest.skip("This file system takes only UTF-8 names")
+    birdnd("prepare", f"data.root={ROOT}", *SMALL_MEL)
+    assert list(read_csv("outputs/default/split.csv").birds) == ["owl", "wren"]
+    shutil.move(ROOT / "owl", ROOT / os.fsdecode(b"M\xf6nch"))
     said = birdnd("prepare", f"data.root={ROOT}", status=2).err
     assert "nch is not UTF-8" in said and "Rename" in said
 

@@ -22,7 +22,7 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
         if not slash or not labels:
             loose.append(name)
             continue
-        _require_text(folder, root)
+        _require_text(path.relative_to(root).parts[0], root)
         absent = tuple(label[1:].strip() for label in labels if label.startswith("-"))
         species = tuple(
             dict.fromkeys(each for each in labels if not each.startswith("-") and is_species(each))

@@ -16,7 +16,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.kaggle import SAMPLE_NAME, TEST_FOLDERS
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
-from birdnd.formats.text import normal_text
+from birdnd.formats.text import encodable, normal_text
 from birdnd.settings import Settings
 from birdnd.terminal import say
 
@@ -198,6 +198,6 @@ def _clips_in(folder: Path | None, key: str) -> list[Clip]:
     if folder is None:
         return []
     return [
-        Clip(path, f"{key}/{path.relative_to(folder).as_posix()}")
+        Clip(path, encodable(f"{key}/{path.relative_to(folder).as_posix()}"))
         for path in require_audio(folder, key)
     ]

@@ -15,7 +15,12 @@ CLOCK_TIME = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 
 def normal_text(text: str) -> str:
     """One spelling for names that look alike: macOS stores accents apart from their letters."""
-    return _normalised(text).strip()
+    return _normalised(encodable(text)).strip()
+
+
+def encodable(name: str) -> str:
+    """A file name from another system may hold bytes that are no text. Spell those out."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _normalised(text: str) -> str:

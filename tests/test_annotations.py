@@ -175,7 +175,8 @@ def test_a_model_trained_on_annotations_finds_their_birds(birdnd, annotated):
     write_audio("new/a.wav", songs("hooter", None, "riser", seed=9))
     birdnd("predict", "input=new", "results=found", "predict.threshold=0.5")
     assert list(read_csv("found/detections.csv").species) == ["hooter", "riser"]
-    assert "10 windows have no label" in birdnd("evaluate", "input=field").err
+    write("new/a.txt", "1\t4\thooter\n11\t14\triser\n")
+    assert "1 windows have no label" in birdnd("evaluate", "input=new").err
 
 
 def evaluation(birdnd, model, *keys):
@@ -187,7 +188,7 @@ def evaluation(birdnd, model, *keys):
 def test_evaluating_against_annotations(birdnd, model):
     write_audio("field/a.wav", songs("riser", None, "hooter", None))
     write("field/a.txt", "1\t4\tRiser\n11\t14\tpiper\n16\t17\tdodo\n")
-    assert evaluation(birdnd, model, "input=field") == (3, pytest.approx(2 / 3))
+    assert evaluation(birdnd, model, "input=field") == (3, None)
     assert evaluation(birdnd, model, "input=field/a.wav", "data.complete=true") == (4, 0.75)
 
 
@@ -205,22 +206,23 @@ def test_birdnds_own_tables_read_back_as_perfect_labels(birdnd, model, predict, 
     [
         (
             "example_test_audio_summary",
-            "birds,filename,seconds\nriser,7_SSW,5\n,7_SSW,10",
+            "birds,filename,seconds\nriser,7_SSW,5\n,7_SSW,10\nhooter,7_SSW,15",
             "example_test_audio",
         ),
         (
             "train_soundscape_labels",
-            "audio_id,seconds,birds\n7,5,riser\n7.0,10,nocall",
+            "audio_id,seconds,birds\n7,5,riser\n7.0,10,nocall\n7,15,hooter",
             "train_soundscapes",
         ),
         (
             "train_soundscape_labels",
-            "row_id,birds\n7_SSW_5,riser\n7_SSW_10,nocall",
+            "row_id,birds\n7_SSW_5,riser\n7_SSW_10,nocall\n7_SSW_15,hooter",
             "train_soundscapes",
         ),
         (
             "train_soundscapes_labels",
             "filename,start,end,primary_label\n7_SSW_20170429.ogg,00:00:00,00:00:05,riser;dodo\n"
+            "7_SSW_20170429.ogg,00:00:05,00:00:10,\n"
             "7_SSW_20170429.ogg,00:00:10,00:00:15,hooter",
             "train_soundscapes",
         ),
@@ -229,7 +231,7 @@ def test_birdnds_own_tables_read_back_as_perfect_labels(birdnd, model, predict, 
 def test_evaluating_against_kaggles_soundscape_labels(birdnd, model, table, text, folder):
     write_audio(f"data/{folder}/7_SSW_20170429.ogg", songs("riser", None, "hooter"))
     write(f"data/{table}.csv", text)
-    assert evaluation(birdnd, model) == (2, 1)
+    assert evaluation(birdnd, model) == (3, 1)
 
 
 @pytest.fixture

@@ -165,7 +165,8 @@ def _kind_of(lines: Sequence[str], header: Header | None, labels: Sequence[str])
             return Kind.SELECTIONS
         if has_labels:
             return Kind.BARE_SELECTIONS
-    if separator := track_separator(lines):
+    # An id and a second look like a start and an end.
+    if not (has_labels and _has(header, ID_COLUMNS)) and (separator := track_separator(lines)):
         return Kind.AUDACITY if separator == "\t" else Kind.BARE_AUDACITY
     if has_labels and names_files and not _has(header, (*BEGINS, "seconds", "end_time")):
         return Kind.METADATA

@@ -35,7 +35,7 @@ def within_recordings(
     order = [index.named(name, table) for name in listed] or list(
         dict.fromkeys([*filter(None, [first]), *path_of.values()])
     )
-    if len(order) == 1 or (len(path_of) == 1 and not any(path_of.values())):
+    if (len(order) == 1 and order[0]) or (len(path_of) == 1 and not any(path_of.values())):
         return list(selections)
 
     refusal = InputError(

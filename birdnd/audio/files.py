@@ -1,8 +1,12 @@
 """Finding recordings in a folder tree."""
 
+import errno
 import os
+import re
+import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from birdnd.errors import InputError
 
@@ -15,6 +19,17 @@ AUDIO_SUFFIXES = frozenset(
 )
 # Operating systems leave these on cards and in archives.
 SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "__MACOSX", "lost+found"})
+# A recorder that loses power leaves its file without a suffix. Frontier Labs' is named "data".
+RECORDER_MAGIC = re.compile(rb"(?:RIFF|RF64)....WAVE|fLaC", re.DOTALL)
+
+
+def open_recording(path: Path) -> BinaryIO:
+    """Raises OSError for all but a plain file, since opening a pipe would wait for ever."""
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        kind = "a folder that cannot be opened" if stat.S_ISDIR(mode) else "a pipe or a device"
+        raise OSError(errno.EINVAL, f"it is {kind}", str(path))
+    return path.open("rb", buffering=0)
 
 
 def find_files(root: Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> list[Path]:
@@ -27,7 +42,7 @@ def find_files(root: Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> list[P
 def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> list[Path]:
     # Links are followed, except those that lead back up the tree.
     real = folder.resolve()
-    if real in ancestors:
+    if any(each.is_relative_to(real) for each in ancestors):
         return []
     # A subfolder or a link that cannot be opened is listed as audio, so that it is seen to fail.
     lists_failures = suffixes is AUDIO_SUFFIXES
@@ -42,13 +57,28 @@ def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -
         if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
             continue
         path = folder / entry.name
-        if entry.is_dir():
-            found += _walk(path, suffixes, ancestors | {real})
-        elif path.suffix.lower() in suffixes or (
-            lists_failures and entry.is_symlink() and not path.exists()
-        ):
+        try:
+            if stat.S_ISDIR(entry.stat().st_mode) if entry.is_symlink() else entry.is_dir():
+                found += _walk(path, suffixes, ancestors | {real})
+                continue
+        except OSError:
+            if lists_failures:
+                found.append(path)
+                continue
+        if path.suffix.lower() in suffixes or (lists_failures and _is_unfinished(path)):
             found.append(path)
     return found
+
+
+def _is_unfinished(path: Path) -> bool:
+    if path.suffix:
+        return False
+    try:
+        with open_recording(path) as file:
+            head = file.read(12)
+    except OSError:
+        return False
+    return bool(RECORDER_MAGIC.match(head)) or (path.name == "data" and not any(head))
 
 
 def require_audio(root: Path, key: str) -> list[Path]:
@@ -65,9 +95,30 @@ def require_audio(root: Path, key: str) -> list[Path]:
 
 
 def named_recordings(source: Path, recordings: Iterable[Path]) -> dict[str, Path]:
-    """By their path below the folder `source`, or by their name if that is a file."""
+    """By their path below the folder `source`, or by their name if that is a file.
+
+    Links to one file count once, under its own name if that is among them.
+    """
     base = folder_of(source)
-    return {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
+    real_base = base.resolve()
+    paths = {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
+    real = {name: Path(os.path.realpath(path)) for name, path in paths.items()}
+    kept: dict[object, str] = {}
+    for name in sorted(paths, key=lambda name: real[name] != real_base / name):
+        kept.setdefault(_identity(real[name]), name)
+    names = set(kept.values())
+    return {name: path for name, path in paths.items() if name in names}
+
+
+def _identity(real: Path) -> object:
+    try:
+        status = real.stat()
+    except OSError:
+        return real
+    # Some file systems give every file inode 0, so only a hard link's is believed.
+    if status.st_ino and status.st_nlink > 1:
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return real
 
 
 def folder_of(source: Path) -> Path:

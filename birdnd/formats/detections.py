@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -27,7 +27,10 @@ class Detection(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
-    """`name` is the path below the input. `length` counts samples at `sample_rate`."""
+    """`name` is the path below the input. `length` counts samples at `sample_rate`.
+
+    `note` tells of damage, and `clock_note` of doubt about `start_time`.
+    """
 
     path: Path
     name: str
@@ -38,13 +41,18 @@ class Recording:
     duration_ms: int
     start_time: datetime | None
     site: str
+    clock_note: str = ""
+
+    def time_at(self, offset_ms: int) -> datetime | None:
+        start, elapsed = self.start_time, timedelta(milliseconds=offset_ms)
+        if start is None or start.tzinfo is None:
+            return start and start + elapsed
+        # Python adds to the wall clock, which would miss a change to summer time.
+        return (start.astimezone(UTC) + elapsed).astimezone(start.tzinfo)
 
     def clock(self, offset_ms: int) -> str:
-        if self.start_time is None:
-            return ""
-        return (self.start_time + timedelta(milliseconds=offset_ms)).isoformat(
-            timespec="milliseconds"
-        )
+        time = self.time_at(offset_ms)
+        return time.isoformat(timespec="milliseconds") if time else ""
 
 
 def seconds(milliseconds: int) -> str:
@@ -57,9 +65,19 @@ def open_text(path: Path) -> TextIO:
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
+class _UnixLines:
+    """`csv` quotes a carriage return only if its own lines end in one, which is removed here."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, line: str) -> None:
+        self._file.write(f"{line[:-2]}\n")
+
+
 class CsvWriter:
     def __init__(self, file: TextIO, header: Sequence[str]) -> None:
-        self._writer = csv.writer(file, lineterminator="\n")
+        self._writer = csv.writer(_UnixLines(file))
         self._writer.writerow(header)
 
     def row(self, *cells: object) -> None:
@@ -73,7 +91,8 @@ class FilesWriter(CsvWriter):
         )
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
-        status = (recording.status, seconds(recording.duration_ms), recording.note)
+        note = "; ".join(filter(None, (recording.note, recording.clock_note)))
+        status = (recording.status, seconds(recording.duration_ms), note)
         self.row(recording.name, *status, len(detections), recording.clock(0), recording.site)
 
 

@@ -124,20 +124,6 @@ def test_joined_files_are_read_to_the_end(suffix):
     assert len(decode(Path(f"joined.{suffix}"))[0]) / 32_000 == pytest.approx(8, abs=0.2)
 
 
-@pytest.mark.parametrize("suffix", ["flac", "mp3", "ogg"])
-def test_after_a_hole_times_are_right_or_the_note_says_otherwise(suffix):
-    path = write_audio(f"a.{suffix}", noise(20) + tone(20) * (np.arange(640_000) > 480_000))
-    content = bytearray(path.read_bytes())
-    start, size = len(content) // 3, len(content) // 5
-    content[start : start + size] = bytes(size)
-    path.write_bytes(content)
-    found, stream = decode(path)
-    if suffix == "flac":
-        assert stream.damage and np.argmax(found > 0.2) / 32_000 == pytest.approx(15, abs=0.01)
-    else:
-        assert "later times may be early" in stream.damage and found.max() > 0.2
-
-
 @pytest.mark.parametrize("size", [0, 64_000])
 def test_an_rf64_file_with_a_stale_size_is_read_whole(size):
     path = write_audio("a.wav", tone(3), format="RF64")

@@ -1,65 +1,64 @@
-"""Streaming any recording as mono samples, and noticing when it is damaged."""
+"""Streaming any recording as mono samples at their true times, and noticing damage."""
 
-import os
-import re
+import math
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain, groupby
+from contextlib import closing, suppress
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, TypeVar
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from birdnd.audio.riff import MOST_TRAILING_BYTES, has_undeclared_sound
-from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-
-if TYPE_CHECKING:
-    import av
-
-Samples = NDArray[np.float32]
-
-BLOCK_SAMPLES = 1 << 18
-# libsndfile is fastest on these. It garbles MP3 at block edges.
-LIBSNDFILE_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"OggS", b"caff")
-# libsndfile reads a cut file without complaint, and says so only in its log.
-CUT_IN_LOG = re.compile(
-    r"^\s*(?:data|SSND|riff) : (\d+) \(should be (\d+)\)|'ds64' chunk of|lacks an end-of-stream",
-    re.MULTILINE,
+from birdnd.audio.adts import intact_end
+from birdnd.audio.container import Container, open_container
+from birdnd.audio.damage import (
+    CORRUPT,
+    CUT_SHORT,
+    LONGEST_GAP_S,
+    NO_SOUND,
+    NOT_FINITE,
+    ONLY_ZEROS,
+    RESERVED_SPACE,
+    STOPPED_EARLY,
+    UNKNOWN_FORMAT,
+    UnreadableAudio,
+    left_out,
 )
-AIFF_SIZE_IN_LOG = re.compile(r"FORM : (\d+) \(should be (\d+)\)")
-# Playlists are left out: FFmpeg would open the files and addresses that they name.
-FFMPEG_FORMATS = "aac,aiff,amr,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
-# Encoders pad, so a whole file can decode to slightly less than its header says.
-LENGTH_TOLERANCE_S = 0.1
+from birdnd.audio.ffmpeg import BLOCK_SAMPLES, FFmpegReader, Placed, Samples
+from birdnd.audio.flac import FlacFile
+from birdnd.audio.mpeg import TAG, MpegFrames, begins_frames
+from birdnd.audio.ogg import OggPages, Stretch, without_pre_skip
+from birdnd.audio.timeline import Timeline, read_timeline, timeline_of
+from birdnd.audio.view import MOST_TRAILING_BYTES, View
+from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from birdnd.storage import file_stamp
+
+__all__ = ["CORRUPT", "STOPPED_EARLY", "ArrayStream", "AudioStream", "Samples", "UnreadableAudio"]
+
+Index = TypeVar("Index", MpegFrames, OggPages)
+
 # Far above any real sample, and low enough that its power fits 32 bits.
 LARGEST_SAMPLE = 2.0**32
 # Less than one live channel among the most channels allowed would give.
 CANCELLED = 0.01
-STOPPED_EARLY = "reading stopped early"
-CUT_SHORT = "the file is cut short"
-CORRUPT = "part of the file is corrupt, and later times may be early"
-UNKNOWN_FORMAT = "not a known audio format, or damaged beyond reading; try converting it to WAV"
-# These stamp each frame with its time. Vorbis does so loosely, hence the least gap.
-STAMPED_FORMATS = ("flac", "ogg")
-LEAST_GAP_S = 0.25
-# After a seek, a decoder needs some frames to settle.
-RUN_UP_S = 0.3
-
-
-class UnreadableAudio(Exception):
-    """Nothing in a file can be used. The message is the reason."""
+MPEG_IN_WAV = (b"\x50\0", b"\x55\0")
+# Opus counts samples at this rate, whatever it decodes to.
+OPUS_RATE = 48_000
 
 
 class AudioStream:
     """One pass over a recording. The attributes are final once `blocks` is exhausted.
 
-    With `start_s` it seeks there first, and `damage` then means nothing.
+    With `start_s` it begins there, and `damage` then means nothing. See `read_excerpt` for `exact`.
     """
 
-    def __init__(self, path: Path, channel: int | None = None, start_s: float = 0) -> None:
-        self.start_s = start_s
+    def __init__(
+        self, path: Path, channel: int | None = None, start_s: float = 0, exact: bool = True
+    ) -> None:
+        self.start_s, self.exact = start_s, exact
         self.path = path
         self.channel = channel
         self.sample_rate = 0
@@ -67,154 +66,181 @@ class AudioStream:
         self.damage = ""
 
     def blocks(self) -> Iterator[Samples]:
-        """Yield finite mono samples at the file's own rate. Raises UnreadableAudio."""
+        """Yield finite mono samples at the recording's own rate. Raises UnreadableAudio."""
         try:
-            with self.path.open("rb", buffering=0) as file:
-                for block in self._decode(file):
+            with open_container(self.path) as container:
+                for block in self._in_time(self._decode(container)):
                     self.length += len(block)
-                    yield self._mono(block)
+                    yield block
+                if container.view.error:
+                    raise container.view.error
         except (OSError, soundfile.LibsndfileError) as error:
             reason = getattr(error, "strerror", None) or getattr(error, "error_string", error)
             if not self.length:
                 raise UnreadableAudio(f"cannot be read: {reason}") from error
             self.damage = f"{STOPPED_EARLY}: {reason}"
         if not self.length:
-            raise UnreadableAudio("the file holds no sound")
+            raise UnreadableAudio(NO_SOUND)
 
-    def _decode(self, file: BinaryIO) -> Iterator[Samples]:
-        """Yield [sample, channel] blocks, from a decoder chosen by content and not by name."""
-        magic = file.read(4)
-        if not magic:
+    @property
+    def _next_sample(self) -> int:
+        return round(self.start_s * self.sample_rate) + self.length
+
+    def _in_time(self, blocks: Iterator[Placed]) -> Iterator[Samples]:
+        """Fill the gaps between blocks with silence, and drop what comes too early."""
+        for position, block in blocks:
+            while (gap := position - self._next_sample) > 0:
+                yield np.zeros(min(gap, BLOCK_SAMPLES), np.float32)
+            if -gap < len(block):
+                yield self._mono(block)[-gap:]
+
+    def _decode(self, container: Container) -> Iterator[Placed]:
+        """The decoder is chosen by content. libsndfile is the faster, but garbles MP3."""
+        view, layout = container.view, container.layout
+        if not view.size:
             raise UnreadableAudio("the file is empty")
-        if magic in (b"RIFF", b"RF64") and has_undeclared_sound(file):
-            self.damage = "the header gives a wrong size; all of the sound was read"
-            return self._ffmpeg_blocks(file, ignore_length="1")
-        if magic == b"fLaC" and not self.start_s:
-            return self._flac_blocks(file)
-        if magic in LIBSNDFILE_MAGIC:
-            try:
-                sound = self._open_libsndfile()
-            except soundfile.LibsndfileError:
-                return self._ffmpeg_blocks(file)
-            for stated, found in CUT_IN_LOG.findall(sound.extra_info):
-                if not stated or int(stated) > int(found) + 1:
-                    self.damage = CUT_SHORT
-            sizes = AIFF_SIZE_IN_LOG.search(sound.extra_info)
-            if sizes and int(sizes[2]) - int(sizes[1]) > MOST_TRAILING_BYTES:
-                self.damage = "the header gives too small a size; the rest was not read"
-            # Of joined Ogg files, libsndfile reads the first and calls the rest junk.
-            if sound.subtype != "MPEG_LAYER_III" and "Junk after" not in sound.extra_info:
-                return self._libsndfile_blocks(sound)
-            sound.close()
-        return self._ffmpeg_blocks(file)
-
-    def _open_libsndfile(self) -> soundfile.SoundFile:
-        # As bytes, because soundfile refuses names that are not valid Unicode.
-        return soundfile.SoundFile(os.fsencode(self.path) if os.name == "posix" else self.path)
-
-    def _flac_blocks(self, file: BinaryIO) -> Iterator[Samples]:
-        """libsndfile while all is well, since it is faster. FFmpeg saves more of a damaged file."""
+        if not any(container.magic) and not view.content_end():
+            raise UnreadableAudio(ONLY_ZEROS)
+        if container.magic == b"OggS":
+            return self._ogg_blocks(container)
+        if layout is None:
+            is_mpeg = begins_frames(view, view.after_id3())
+            return self._mpeg_blocks(view) if is_mpeg else self._ffmpeg_blocks(view)
+        self.damage = layout.damage
+        if isinstance(layout, FlacFile):
+            return self._flac_blocks(container, layout)
+        if not layout.sound or layout.sound.size <= layout.dialect.lead_in:
+            raise UnreadableAudio(NO_SOUND if layout.sound else UNKNOWN_FORMAT)
+        if container.chunk(b"fmt ").startswith(MPEG_IN_WAV):
+            return self._mpeg_blocks(view.cut(range(layout.sound.start, layout.sound.end)))
         with suppress(soundfile.LibsndfileError):
-            sound = self._open_libsndfile()
-            stated = sound.frames
-            yield from self._libsndfile_blocks(sound)
-            if self.length == stated:
-                return
-        self.damage = ""
-        yield from _skipping(self.length, self._ffmpeg_blocks(file))
+            return self._timed_blocks(container, container.open_sound())
+        return self._ffmpeg_blocks(view)
 
-    def _libsndfile_blocks(self, sound: soundfile.SoundFile) -> Iterator[Samples]:
+    def _timed_blocks(
+        self, container: Container, sound: soundfile.SoundFile, latest_seek: float = math.inf
+    ) -> Iterator[Placed]:
         with sound:
-            self._accept(sound.samplerate, sound.channels)
-            size = BLOCK_SAMPLES // sound.channels
-            if self.start_s:
-                sound.seek(min(round(self.start_s * sound.samplerate), sound.frames))
-            # libsndfile converts through a small buffer, which takes several times as long.
-            kind = "int16" if sound.subtype == "PCM_16" else "float32"
-            while len(block := sound.read(size, dtype=kind, always_2d=True)):
-                yield np.multiply(block, 2.0**-15, dtype=np.float32) if kind == "int16" else block
-            if self.length < sound.frames or "reports a hole" in sound.extra_info:
+            timeline = timeline_of(container, sound)
+            self._accept(timeline.rate, sound.channels)
+            start = int(max(min(timeline.stored_sample(self._next_sample), latest_seek), 0))
+            end = 0
+            for position, block in _sound_blocks(sound, start):
+                yield from _expanded(timeline, position, block)
+                end = position + len(block)
+            if end < sound.frames:
+                self.damage = self.damage or CUT_SHORT
+
+    def _flac_blocks(self, container: Container, layout: FlacFile) -> Iterator[Placed]:
+        """libsndfile while all is well. FFmpeg saves more of a damaged file."""
+        with suppress(soundfile.LibsndfileError):
+            sound = container.open_sound()
+            yield from self._timed_blocks(container, sound, 0 if layout.origin else math.inf)
+            if self.damage == layout.damage:
+                return
+        self.damage = layout.damage
+        with closing(FFmpegReader(container.view)) as reader:
+            self._accept(reader.rate, reader.channels)
+            timeline = read_timeline(self.path)
+            for position, block in reader.blocks(origin_s=layout.origin / reader.rate):
+                yield from _expanded(timeline, position, block)
+            self.damage = reader.damage or self.damage
+
+    def _ogg_blocks(self, container: Container) -> Iterator[Placed]:
+        view = container.view
+        pages = _indexed(OggPages, self.path, view, self.start_s)
+        if not pages.stretches:
+            raise UnreadableAudio(UNKNOWN_FORMAT)
+        first, *later = pages.stretches
+        if later or view.size - first.end > MOST_TRAILING_BYTES:
+            view = view.cut(range(first.end))
+        self.damage = "" if pages.is_finished else CUT_SHORT
+        # Of joined Ogg files, libsndfile reads only the first.
+        if pages.streams == 1 and later:
+            yield from self._mended_ogg_blocks(container, pages)
+            if self.length:
                 self.damage = CORRUPT
+                return
+        elif pages.streams == 1:
+            with suppress(soundfile.LibsndfileError):
+                sound = container.open_sound(view)
+                may_seek = sound.subtype == "VORBIS" or not self.exact
+                # libsndfile misplaces a seek into the last page.
+                latest_seek = sound.frames - pages.last_page_samples - 1 if may_seek else 0
+                yield from self._timed_blocks(container, sound, latest_seek)
+                return
+        yield from self._ffmpeg_blocks(view)
+        if later:
+            self.damage = left_out(1 - first.end / later[-1].end)
 
-    def _ffmpeg_blocks(self, file: BinaryIO, **options: str) -> Iterator[Samples]:
-        import av
+    def _mended_ogg_blocks(self, container: Container, pages: OggPages) -> Iterator[Placed]:
+        """Each stretch is decoded as a file of its own, and placed by its pages' sample counts."""
+        opening, pre_skip = without_pre_skip(container.view)
+        header = (opening, range(len(opening), pages.header_end))
 
-        file.seek(0)
-        options["format_whitelist"] = FFMPEG_FORMATS
-        try:
-            with av.open(_Nameless(file), "r", options=options, metadata_errors="ignore") as source:
-                if not source.streams.audio or not source.streams.audio[0].codec_context:
-                    raise UnreadableAudio("the file holds no sound")
-                stream = source.streams.audio[0]
-                self._accept(stream.rate, stream.channels)
-                frames = self._ffmpeg_frames(source, stream)
-                if self.start_s:
-                    yield from self._from_start(frames, source, stream)
-                else:
-                    yield from self._as_float(frames, stream)
-                if self.length / self.sample_rate < _stated_s(stream) - LENGTH_TOLERANCE_S:
-                    self.damage = self.damage or CUT_SHORT
-        except av.FFmpegError as error:
-            if not self.length:
-                raise UnreadableAudio(UNKNOWN_FORMAT) from error
-            self.damage = f"{STOPPED_EARLY}: {error.strerror}"
+        def opened(stretch: Stretch, end: int) -> soundfile.SoundFile:
+            sound = range(max(stretch.start, pages.header_end), end)
+            return container.open_sound(container.view.cut(*header, sound))
 
-    def _from_start(
-        self,
-        frames: Iterator["av.AudioFrame"],
-        source: "av.container.InputContainer",
-        stream: "av.AudioStream",
-    ) -> Iterator[Samples]:
-        tick, origin = stream.time_base or 1, stream.start_time or 0
-        if self.start_s > RUN_UP_S:
-            source.seek(origin + int((self.start_s - RUN_UP_S) / tick), stream=stream)
-        for first in frames:
-            early = round((self.start_s - ((first.pts or 0) - origin) * tick) * self.sample_rate)
-            yield from _skipping(early, self._as_float(chain([first], frames), stream))
-
-    def _ffmpeg_frames(
-        self, source: "av.container.InputContainer", stream: "av.AudioStream"
-    ) -> Iterator["av.AudioFrame"]:
-        """Decode past corrupt packets. Silence fills in, if the format tells how much is lost."""
-        import av
-
-        last_s = _stated_s(stream) if source.format.name in STAMPED_FORMATS else 0
-        position_s = None
-        skipped = False
-        for packet in source.demux(stream):
-            try:
-                frames = stream.decode(packet)
-            except av.FFmpegError:
-                # Tags at either end of an MP3 fail like this too, and are no loss.
-                skipped = position_s is not None
+        origin = end = 0
+        for stretch in pages.stretches:
+            if not stretch.stamped_pages:
                 continue
-            for frame in frames:
-                if skipped:
-                    self.damage, skipped = CORRUPT, False
-                time_s = frame.time or 0.0
-                if position_s is None:
-                    position_s = time_s
-                if last_s and position_s + LEAST_GAP_S < time_s < last_s:
-                    self.damage = "corrupt stretches were read as silence"
-                    yield from _silence(frame, round((time_s - position_s) * frame.rate))
-                    position_s = time_s
-                position_s += frame.samples / frame.rate
-                yield frame
+            # A page or two between corrupt stretches may not open.
+            with suppress(soundfile.LibsndfileError):
+                with opened(stretch, stretch.anchor) as sound:
+                    self._accept(sound.samplerate, sound.channels)
+                    scale = sound.samplerate / OPUS_RATE if sound.subtype == "OPUS" else 1
+                    decoded = sum(len(block) for _, block in _sound_blocks(sound))
+                start = round(stretch.granule * scale) - decoded
+                if stretch is pages.stretches[0]:
+                    origin = start
+                shift = max(origin, round(pre_skip * scale))
+                end = round(pages.last_granule * scale) - shift
+                if end - self._next_sample > LONGEST_GAP_S * self.sample_rate:
+                    return
+                with opened(stretch, stretch.end) as sound:
+                    for position, block in _sound_blocks(sound):
+                        position += start - shift
+                        yield position, block[: max(end - position, 0)]
+        yield end, np.empty((0, 1), np.float32)
 
-    def _as_float(
-        self, frames: Iterator["av.AudioFrame"], stream: "av.AudioStream"
-    ) -> Iterator[Samples]:
-        """Gather frames into blocks. Joined MP3s change their rate or channels midway."""
-        import av
+    def _mpeg_blocks(self, view: View) -> Iterator[Placed]:
+        frames = _indexed(MpegFrames, self.path, view, self.start_s)
+        if not frames:
+            raise UnreadableAudio(UNKNOWN_FORMAT)
+        self.damage = frames.damage or self.damage
+        for part in frames.parts(view, self.start_s):
+            # A few frames between two corrupt stretches may not open.
+            try:
+                reader = FFmpegReader(part.view, "mp3")
+            except UnreadableAudio:
+                continue
+            with closing(reader):
+                self._accept(reader.rate, reader.channels)
+                for position, block in reader.blocks():
+                    unsettled = max(part.settled - part.position - position, 0)
+                    yield part.position + position + min(unsettled, len(block)), block[unsettled:]
+                self.damage = self.damage or reader.damage
+        if not self.length and not self.start_s and frames.damage:
+            raise UnreadableAudio(f"{frames.damage}; convert it to WAV to use that sound anyway")
 
-        layout, channels = stream.layout, stream.channels
-        for _, alike in groupby(frames, lambda f: (f.rate, f.format.name, f.layout.nb_channels)):
-            converter = av.AudioResampler(
-                "flt", layout, self.sample_rate, frame_size=BLOCK_SAMPLES // channels
-            )
-            for frame in chain(alike, [None]):
-                for block in converter.resample(frame):
-                    yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
+    def _ffmpeg_blocks(self, view: View) -> Iterator[Placed]:
+        with closing(FFmpegReader(view)) as reader:
+            if reader.format == "mp3":
+                yield from self._mpeg_blocks(view)
+                return
+            if reader.format == "aac" and 0 < (end := intact_end(view)) < view.size:
+                yield from self._ffmpeg_blocks(view.cut(range(end)))
+                rest = view.content_end(end) - end
+                if rest > 0 and not TAG.match(view.at(end, 11)):
+                    self.damage = left_out(rest / (end + rest))
+                elif not rest and view.size - end > MOST_TRAILING_BYTES:
+                    self.damage = RESERVED_SPACE
+                return
+            self._accept(reader.rate, reader.channels)
+            yield from reader.blocks(0 if self.exact else self.start_s)
+            self.damage = reader.damage or self.damage
 
     def _accept(self, sample_rate: int, channels: int) -> None:
         if not sample_rate or not channels:
@@ -235,7 +261,7 @@ class AudioStream:
             block = block[:, self.channel - 1 : self.channel]
         peak = np.maximum(block.max(), -block.min())
         if not peak <= LARGEST_SAMPLE:
-            self.damage = "samples that are not finite numbers were read as silence"
+            self.damage = NOT_FINITE
             block = np.where(np.abs(block) <= LARGEST_SAMPLE, block, np.float32(0))
             peak = np.abs(block).max()
         channels = block.shape[1]
@@ -265,33 +291,40 @@ class ArrayStream(AudioStream):
             yield self._mono(block)
 
 
-def _skipping(samples: int, blocks: Iterator[Samples]) -> Iterator[Samples]:
-    for block in blocks:
-        if samples < len(block):
-            yield block[max(samples, 0) :]
-        samples -= len(block)
+def _sound_blocks(sound: soundfile.SoundFile, start: int = 0) -> Iterator[Placed]:
+    """From the block that holds sample `start`: the channels are mixed block by block."""
+    size = BLOCK_SAMPLES // sound.channels
+    position = min(start, sound.frames) // size * size if sound.seekable() else 0
+    if position:
+        sound.seek(position)
+    # libsndfile converts through a small buffer, which takes several times as long.
+    kind = "int16" if sound.subtype == "PCM_16" else "float32"
+    while len(block := sound.read(size, dtype=kind, always_2d=True)):
+        yield position, np.multiply(block, 2.0**-15, dtype=np.float32) if kind == "int16" else block
+        position += len(block)
 
 
-def _silence(like: "av.AudioFrame", samples: int) -> Iterator["av.AudioFrame"]:
-    import av
-
-    for start in range(0, samples, BLOCK_SAMPLES):
-        zeros = np.zeros((like.layout.nb_channels, min(samples - start, BLOCK_SAMPLES)), np.float32)
-        frame = av.AudioFrame.from_ndarray(zeros, "fltp", like.layout.name)
-        frame.rate = like.rate
-        yield frame
-
-
-class _Nameless:
-    """Hides a file's name from FFmpeg, which would let a wrong suffix sway it."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+def _expanded(timeline: Timeline, position: int, block: Samples) -> Iterator[Placed]:
+    """The sound between a triggered recording's markers, each piece at its true time."""
+    end = position + len(block)
+    first, last = timeline.stored.searchsorted([position, end], "right")
+    edges = [position, *map(int, timeline.stored[first:last]), end]
+    # Even corners begin a marker, and odd ones end it.
+    for corner, (start, stop) in enumerate(pairwise(edges), first):
+        if corner % 2 == 0:
+            yield round(timeline.true_sample(start)), block[start - position : stop - position]
 
 
-def _stated_s(stream: "av.AudioStream") -> float:
-    """The length in the header, or 0 where FFmpeg has only guessed it from the bit rate."""
-    container = stream.container.format.name
-    # An MP3 has a start time only if it has a Xing header, which also holds its length.
-    guessed = container in ("aac", "wav", "asf") or (container == "mp3" and not stream.start_time)
-    return 0.0 if guessed else float((stream.duration or 0) * (stream.time_base or 0))
+def _indexed(kind: type[Index], path: Path, view: View, start_s: float) -> Index:
+    """Excerpts come many to a file, so its index is kept for them."""
+    if not start_s:
+        return kind(view)
+    slot = _index_slot(path, file_stamp(path))
+    if not slot:
+        slot.append(kind(view))
+    return slot[0]
+
+
+@lru_cache(maxsize=64)
+def _index_slot(path: Path, stamp: str) -> list[Any]:
+    return []

@@ -12,9 +12,15 @@ MP3_RATES, MP3_BITS_PER_S = (32_000, 44_100, 48_000), 48_000
 PEAK = 0.7
 
 
-def read_excerpt(path: Path, start_s: float, end_s: float, channel: int | None) -> ArrayStream:
-    """Raises UnreadableAudio."""
-    stream = AudioStream(path, channel, start_s)
+def read_excerpt(
+    path: Path, start_s: float, end_s: float, channel: int | None, exact: bool = True
+) -> ArrayStream:
+    """The samples that a whole decode has there. Raises UnreadableAudio.
+
+    AAC and Opus give those only if decoded from the start. Without `exact` they are entered
+    midway, which gives the same sound at the same time and is much faster.
+    """
+    stream = AudioStream(path, channel, start_s, exact)
     blocks = []
     for block in stream.blocks():
         blocks.append(block)

@@ -1,70 +1,120 @@
 """When and where a recording was made, as far as the recorder or the path tells."""
 
-import re
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from birdnd.audio.riff import chunks
+from birdnd.audio.container import open_container
+from birdnd.audio.sites import site_of
+from birdnd.audio.times import NamedTime, fixed_zone, time_in_name, times_in_header
+from birdnd.errors import InputError, suggestion
 
-MOST_HEADER_BYTES = 1 << 16
-AUDIOMOTH = re.compile(
-    r"Recorded at (\d\d:\d\d:\d\d \d\d/\d\d/\d{4}) \(UTC(?:([+-])(\d+)(?::(\d+))?)?\)"
-)
-TIME_IN_NAME = re.compile(
-    r"(?<!\d)(\d{8})[_T$-](\d{6})(?!\d)(Z|[+-](?:0\d|1[0-4])(?:00|30|45)(?!\d))?"
-)
-# Recorders make folders like these, which say nothing about the site.
-NOT_A_SITE = re.compile(r"data\d*|audio|recordings|\d{4}([-_]?\d\d){0,2}", re.IGNORECASE)
+# A recorder may name its file a moment before it starts.
+SLACK_S = 2
+UNIX_EPOCH_YEAR = 1970
+# Other clocks start in these years when they are not set.
+FACTORY_YEARS = (1980, 2000)
+
+
+class Origin(NamedTuple):
+    """`start` has a zone only if the recorder or the user gives one."""
+
+    start: datetime | None
+    site: str
+    clock_note: str
+
+
+def parse_timezone(text: str | None) -> tzinfo | None:
+    if text is None:
+        return None
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return fixed_zone(text.strip()) or ZoneInfo(text.strip())
+    raise InputError(
+        f"predict.timezone={text} is not a time zone. Give a name such as Europe/Paris, "
+        f"or an offset such as UTC-7 or +05:30.{suggestion(text, available_timezones())}"
+    )
+
+
+def origin_of(
+    path: Path,
+    name: str,
+    zone: tzinfo | None = None,
+    time_from: Literal["header", "name"] = "header",
+) -> Origin:
+    """`name` is the path below the input folder."""
+    stamps: list[datetime] = []
+    site = ""
+    with suppress(OSError), open_container(path) as container:
+        stamps = times_in_header(container)
+        # GUANO has no standard field for it, so any namespace will do.
+        fields = container.guano.items()
+        site = next((value for key, value in fields if key.split("|")[-1] == "Site Name"), "")
+    named = time_in_name(path)
+    written = [*stamps, named.time] if named else stamps
+    site = site or site_of(PurePosixPath(name).parts[:-1], named.prefix if named else "", written)
+    start, note = _start(stamps, named, zone, time_from)
+    if start and zone:
+        if not start.tzinfo:
+            start = start.replace(tzinfo=zone)
+            if start.utcoffset() != start.replace(fold=1).utcoffset():
+                doubt = "it starts while the clocks change, so the earlier offset was assumed"
+                note = "; ".join(filter(None, (note, doubt)))
+        start = start.astimezone(UTC).astimezone(zone)
+    return Origin(start, site, note)
 
 
 def read_origin(path: Path, name: str) -> tuple[datetime | None, str]:
-    """The start time, with a zone only if the recorder gives one, and the site.
-
-    `name` is the path below the input folder. Its first folder, or else what the file's name
-    has before the time, stands for a site that the recorder does not name.
-    """
-    headers = _headers(path)
-    guano = {
-        key.strip(): value.strip("\0 \r\t")
-        for key, _, value in (line.partition(":") for line in headers.get(b"guan", "").split("\n"))
-    }
-    in_name = TIME_IN_NAME.search(path.stem)
-    start = None
-    # In rising order of trust. A time that is no real date is passed over.
-    with suppress(ValueError):
-        if in_name:
-            start = datetime.fromisoformat(f"{in_name[1]}T{in_name[2]}{in_name[3] or ''}")
-    with suppress(ValueError):
-        start = _audiomoth_time(headers.get(b"LIST", "")) or start
-    with suppress(ValueError):
-        stamped = datetime.fromisoformat(
-            re.sub(r"([+-])(\d:\d\d)$", r"\g<1>0\2", guano.get("Timestamp", ""))
-        )
-        if stamped.tzinfo or not (start and start.tzinfo):
-            start = stamped
-    folders = [part for part in PurePosixPath(name).parts[:-1] if not NOT_A_SITE.fullmatch(part)]
-    prefix = path.stem[: in_name.start()].strip("_- ") if in_name else ""
-    # GUANO has no standard field for it, so any namespace will do.
-    named = next((value for key, value in guano.items() if key.split("|")[-1] == "Site Name"), "")
-    return start, named or (folders[0] if folders else prefix)
+    return origin_of(path, name)[:2]
 
 
-def _headers(path: Path) -> dict[bytes, str]:
-    found: dict[bytes, str] = {}
-    with suppress(OSError), path.open("rb") as file:
-        if file.read(4) in (b"RIFF", b"RF64"):
-            for chunk in chunks(file):
-                if chunk.name in (b"guan", b"LIST"):
-                    text = file.read(min(chunk.size, MOST_HEADER_BYTES)).decode(errors="replace")
-                    found[chunk.name] = found.get(chunk.name, "") + text
-    return found
+def _start(
+    stamps: list[datetime], named: NamedTime | None, zone: tzinfo | None, time_from: str
+) -> tuple[datetime | None, str]:
+    header = min(stamps, key=lambda stamp: stamp.year <= UNIX_EPOCH_YEAR, default=None)
+    for other in [*stamps, named.time] if named else stamps:
+        if header and not header.tzinfo and _apart_s(header, other) <= SLACK_S:
+            header = header.replace(tzinfo=other.tzinfo)
+    start, note = header or (named.time if named else None), ""
+    if header and named:
+        name = named.time
+        # The name may be in the recorder's time, or have been changed to local time.
+        readings = (name, name.replace(tzinfo=name.tzinfo or zone))
+        if min(_apart_s(header, each) for each in readings) >= named.step_s + SLACK_S:
+            start, note = _settled(header, name, time_from)
+        elif not header.microsecond and _apart_s(header, name) < 1:
+            start = header.replace(microsecond=name.microsecond)
+    if start and start.year == UNIX_EPOCH_YEAR:
+        return None, f"the recorder's clock was never set: it read {_shown(start)}"
+    return start, note
 
 
-def _audiomoth_time(comment: str) -> datetime | None:
-    match = AUDIOMOTH.search(comment)
-    if not match:
-        return None
-    offset = timedelta(hours=int(match[3] or 0), minutes=int(match[4] or 0))
-    zone = timezone(-offset if match[2] == "-" else offset)
-    return datetime.strptime(match[1], "%H:%M:%S %d/%m/%Y").replace(tzinfo=zone)
+def _settled(header: datetime, name: datetime, time_from: str) -> tuple[datetime, str]:
+    """Choose between two times that disagree."""
+    note = f"name and header disagree: the name says {_shown(name)}, the header {_shown(header)}"
+    if _was_never_set(header, name):
+        return name, f"{note}; the name was used, since the recorder's clock was never set"
+    if name.year == UNIX_EPOCH_YEAR:
+        return header, f"{note}; the header was used"
+    if time_from == "header":
+        return header, f"{note}; the header was used (predict.time_from=name uses the name)"
+    # Programs that split a recording go on counting on the recorder's clock.
+    return name.replace(tzinfo=name.tzinfo or header.tzinfo), f"{note}; the name was used"
+
+
+def _was_never_set(header: datetime, name: datetime) -> bool:
+    is_new_year = (header.month, header.day) == (1, 1)
+    is_default = header.year <= UNIX_EPOCH_YEAR or header.year in FACTORY_YEARS or is_new_year
+    return is_default and name.year > header.year
+
+
+def _apart_s(one: datetime, other: datetime) -> float:
+    """By the wall clock, unless both have a zone."""
+    if not (one.tzinfo and other.tzinfo):
+        one, other = one.replace(tzinfo=None), other.replace(tzinfo=None)
+    return abs((one - other).total_seconds())
+
+
+def _shown(time: datetime) -> str:
+    return time.isoformat(" ", "seconds")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TextIO
 
+from birdnd.audio.timeline import read_timeline
 from birdnd.formats.detections import Detection, Recording, seconds
 from birdnd.formats.text import inert, one_line
 from birdnd.settings import MelSettings
@@ -18,7 +19,10 @@ LIST_SUFFIX = ".files.txt"
 
 
 class RavenWriter:
-    """One table. Its times run on from each recording added to the next."""
+    """One table. Its times run on from each recording added to the next.
+
+    Raven shows a triggered or slowed file as it is stored, so times and frequencies follow that.
+    """
 
     def __init__(self, file: TextIO, mel: MelSettings, channel: int | None) -> None:
         self._file, self._mel, self._channel = file, mel, channel or 1
@@ -29,17 +33,21 @@ class RavenWriter:
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
         if not recording.length:
             return
+        timeline = read_timeline(recording.path)
+        stored_rate = round(recording.sample_rate / timeline.slowdown)
         offset_ms = int(self._elapsed_s * 1000)
         # Raven refuses a selection that reaches above the file's Nyquist frequency.
-        high_hz = min(self._mel.max_hz, recording.sample_rate // 2)
+        high_hz = min(self._mel.max_hz / timeline.slowdown, stored_rate // 2)
+        low_hz = min(self._mel.min_hz / timeline.slowdown, high_hz / 2)
         for each in detections:
             self._count += 1
+            start_ms, end_ms = timeline.stored_ms(each.start_ms), timeline.stored_ms(each.end_ms)
             cells = (
                 *(self._count, "Spectrogram 1", self._channel),
-                *(seconds(offset_ms + each.start_ms), seconds(offset_ms + each.end_ms)),
-                *(f"{min(self._mel.min_hz, high_hz / 2):.1f}", f"{high_hz:.1f}"),
-                *(each.species, f"{each.score:.4f}", recording.path, seconds(each.start_ms)),
+                *(seconds(offset_ms + start_ms), seconds(offset_ms + end_ms)),
+                *(f"{low_hz:.1f}", f"{high_hz:.1f}"),
+                *(each.species, f"{each.score:.4f}", recording.path, seconds(start_ms)),
                 *(each.common_name, each.scientific_name),
             )
             self._file.write("\t".join(inert(one_line(str(cell))) for cell in cells) + "\n")
-        self._elapsed_s += Fraction(recording.length, recording.sample_rate)
+        self._elapsed_s += Fraction(round(timeline.stored_sample(recording.length)), stored_rate)

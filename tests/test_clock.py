@@ -62,7 +62,7 @@ def bext(stamp):
     ],
 )
 def test_times_in_names(name, ending):
-    assert metadata.read_origin(Path(name), name)[0].isoformat() == f"2024-05-01T06:15:00{ending}"
+    assert metadata.origin_of(Path(name), name).start.isoformat() == f"2024-05-01T06:15:00{ending}"
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_times_in_names(name, ending):
     ],
 )
 def test_other_numbers_are_no_times(name):
-    assert metadata.read_origin(Path(name), name)[0] is None
+    assert metadata.origin_of(Path(name), name).start is None
 
 
 @given(
@@ -89,7 +89,7 @@ def test_other_numbers_are_no_times(name):
 )
 def test_any_time_is_read_back_from_a_name(time, form, prefix):
     name = f"{prefix}{time:{form}}.wav"
-    assert metadata.read_origin(Path(name), name)[0] == time.replace(microsecond=0)
+    assert metadata.origin_of(Path(name), name).start == time.replace(microsecond=0)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_times_in_headers(name, header, ending):
 def test_a_header_after_sound_of_a_stale_size_is_found():
     path = wav("a.wav", after=guano("Timestamp: 2024-05-01T06:15:00"))
     path.write_bytes(path.read_bytes()[:40] + bytes(4) + path.read_bytes()[44:])
-    assert metadata.read_origin(path, "a.wav")[0] == datetime(2024, 5, 1, 6, 15)
+    assert metadata.origin_of(path, "a.wav").start == datetime(2024, 5, 1, 6, 15)
 
 
 def test_header_against_name():
@@ -193,4 +193,4 @@ def test_an_unknown_time_zone_is_refused_with_examples(text):
     ],
 )
 def test_sites_are_not_merged_and_days_are_no_sites(name, site):
-    assert metadata.read_origin(Path(name), name)[1] == site
+    assert metadata.origin_of(Path(name), name).site == site

@@ -36,7 +36,7 @@ from birdnd.audio.view import MOST_TRAILING_BYTES, View
 from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from birdnd.storage import file_stamp
 
-__all__ = ["CORRUPT", "STOPPED_EARLY", "ArrayStream", "AudioStream", "Samples", "UnreadableAudio"]
+__all__ = ["STOPPED_EARLY", "ArrayStream", "AudioStream", "Samples", "UnreadableAudio"]
 
 Index = TypeVar("Index", MpegFrames, OggPages)
 

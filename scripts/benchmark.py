@@ -76,7 +76,7 @@ def field_sound(folder: Path, seconds: int) -> Floats:
 
 
 def write_case(folder: Path, case: Case, sound: Floats, files: int) -> None:
-    """One file, and links to it."""
+    """One file, and copies of it. Links would count once."""
     folder.mkdir()
     first = folder / f"0.{case.suffix}"
     samples = np.resize(soxr.resample(sound, 48_000, case.rate), case.minutes * 60 * case.rate)
@@ -92,7 +92,7 @@ def write_case(folder: Path, case: Case, sound: Floats, files: int) -> None:
             for second in samples.reshape(-1, case.rate):
                 file.write(second)
     for number in range(1, files):
-        os.link(first, first.with_stem(str(number)))
+        shutil.copy(first, first.with_stem(str(number)))
 
 
 def timed(command: list[str]) -> float:

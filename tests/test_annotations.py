@@ -206,23 +206,22 @@ def test_birdnds_own_tables_read_back_as_perfect_labels(birdnd, model, predict, 
     [
         (
             "example_test_audio_summary",
-            "birds,filename,seconds\nriser,7_SSW,5\n,7_SSW,10\nhooter,7_SSW,15",
+            "birds,filename,seconds\nriser,7_SSW,5\n,7_SSW,10",
             "example_test_audio",
         ),
         (
             "train_soundscape_labels",
-            "audio_id,seconds,birds\n7,5,riser\n7.0,10,nocall\n7,15,hooter",
+            "audio_id,seconds,birds\n7,5,riser\n7.0,10,nocall",
             "train_soundscapes",
         ),
         (
             "train_soundscape_labels",
-            "row_id,birds\n7_SSW_5,riser\n7_SSW_10,nocall\n7_SSW_15,hooter",
+            "row_id,birds\n7_SSW_5,riser\n7_SSW_10,nocall",
             "train_soundscapes",
         ),
         (
             "train_soundscapes_labels",
             "filename,start,end,primary_label\n7_SSW_20170429.ogg,00:00:00,00:00:05,riser;dodo\n"
-            "7_SSW_20170429.ogg,00:00:05,00:00:10,\n"
             "7_SSW_20170429.ogg,00:00:10,00:00:15,hooter",
             "train_soundscapes",
         ),
@@ -231,7 +230,7 @@ def test_birdnds_own_tables_read_back_as_perfect_labels(birdnd, model, predict, 
 def test_evaluating_against_kaggles_soundscape_labels(birdnd, model, table, text, folder):
     write_audio(f"data/{folder}/7_SSW_20170429.ogg", songs("riser", None, "hooter"))
     write(f"data/{table}.csv", text)
-    assert evaluation(birdnd, model) == (3, 1)
+    assert evaluation(birdnd, model) == (2, 1)
 
 
 @pytest.fixture

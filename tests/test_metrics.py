@@ -26,6 +26,8 @@ def test_metrics_agree_with_scikit_learn(seed, decimals):
             "macro_auc": metrics.roc_auc_score(truth[:, occur], scores[:, occur]),
             "cmap": metrics.average_precision_score(truth[:, occur], scores[:, occur]),
             "padded_cmap": metrics.average_precision_score(*padded),
+            "precision": metrics.precision_score(truth, calls, average="micro"),
+            "recall": metrics.recall_score(truth, calls, average="micro"),
             "nocall_precision": metrics.precision_score(true_rows[:, -1], called_rows[:, -1]),
             "nocall_recall": metrics.recall_score(true_rows[:, -1], called_rows[:, -1]),
             "always_nocall_f1": true_rows[:, -1].mean(),

@@ -16,7 +16,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.audio.metadata import read_origin
+from birdnd.audio.metadata import origin_of
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
 from birdnd.formats.text import from_inert, inert
@@ -248,7 +248,7 @@ def test_a_damaged_store_names_the_remedy(predict, cards):
     content = (FOUND / "scores.sqlite").read_bytes()
     (FOUND / "scores.sqlite").write_bytes(content[:4096] + b"\xff" * (len(content) - 4096))
     predict(status=2)
-    assert "Delete found/scores.sqlite" in predict.said.err
+    assert "found/scores.sqlite is damaged" in predict.said.err
 
 
 def test_another_card_at_the_same_place_loses_nothing(predict):
@@ -354,5 +354,5 @@ def test_clock_time_and_site(name, chunk, time, site):
     path = write_audio(name, tone(0.1))
     if chunk:
         path.write_bytes(path.read_bytes() + chunk[0] + struct.pack("<I", len(chunk[1])) + chunk[1])
-    start, found = read_origin(path, name)
+    start, found, _ = origin_of(path, name)
     assert (start and datetime.isoformat(start), found) == (time, site)

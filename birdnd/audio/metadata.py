@@ -65,10 +65,6 @@ def origin_of(
     return Origin(start, site, note)
 
 
-def read_origin(path: Path, name: str) -> tuple[datetime | None, str]:
-    return origin_of(path, name)[:2]
-
-
 def _start(
     stamps: list[datetime], named: NamedTime | None, zone: tzinfo | None, time_from: str
 ) -> tuple[datetime | None, str]:

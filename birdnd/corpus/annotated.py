@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.timeline import read_timeline
 from birdnd.corpus.label_files import Kind
 from birdnd.corpus.matching import RecordingIndex, folder_agrees
 from birdnd.corpus.sequences import within_recordings
@@ -94,6 +95,8 @@ def read_annotations(
             origin = name or f"the recording of {table}"
             if recording:
                 agrees = folder_agrees(recording, name, table)
+                if files[table] is not Kind.SOUNDSCAPES:
+                    selections = _in_true_time(selections, recording)
                 claims[recording].append(_Claim(agrees, origin, selections))
             elif selections:
                 found.missing.append(origin)
@@ -111,6 +114,17 @@ def read_annotations(
             f"({some_of(bare, 3)})."
         )
     return found
+
+
+def _in_true_time(selections: list[Selection], recording: Path) -> list[Selection]:
+    """Editors show a triggered or slowed recording as it is stored."""
+    timeline = read_timeline(recording)
+    if not timeline:
+        return selections
+    return [
+        each._replace(start_s=timeline.true_s(each.start_s), end_s=timeline.true_s(each.end_s))
+        for each in selections
+    ]
 
 
 def _read_all(

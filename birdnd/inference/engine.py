@@ -11,8 +11,9 @@ import numpy as np
 
 from birdnd.arrays import Floats
 from birdnd.audio.mel import LogMel
+from birdnd.audio.silence import is_dither
 from birdnd.models.model_file import CLASSIFIER, Model
-from birdnd.nocall.decision import Decision, detectors_needed
+from birdnd.nocall.decision import IMPOSSIBLE, Decision, detectors_needed
 from birdnd.nocall.methods import by_group
 
 # Device files of NVIDIA's and AMD's drivers on Linux.
@@ -60,6 +61,7 @@ class Engine:
         own, features = backend.run(CLASSIFIER, windows)
         votes = [own, *(backend.run(name, windows)[0] for name in self._classifiers)]
         logits = np.mean([backend.to_numpy(vote) for vote in votes], axis=0)
+        logits[is_dither(windows, self.info.mel)] = IMPOSSIBLE
         needed = detectors_needed(logits, self.group_of, self.decision)
         outputs = np.full((len(windows), len(watched)), np.nan, np.float32)
         first = 0

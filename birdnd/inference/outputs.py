@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TextIO
 
-from birdnd.audio.metadata import read_origin
+from birdnd.audio.metadata import origin_of, parse_timezone
+from birdnd.audio.timeline import read_timeline
 from birdnd.formats.audacity import write_audacity
 from birdnd.formats.detections import (
     BirdnetWriter,
+    Detection,
     DetectionsWriter,
     FilesWriter,
     Recording,
@@ -71,6 +73,8 @@ def with_former_outputs(
 @dataclass
 class Summary:
     hours: float = 0.0
+    doubtful_clocks: int = 0
+    clock_notes: list[str] = field(default_factory=list)
     detections: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -84,6 +88,7 @@ def write_outputs(
 ) -> Summary:
     """`files` are the recordings by their name below the input, in the order to list them."""
     summary, formats = Summary(), choices.formats
+    zone = parse_timezone(choices.timezone)
     with ExitStack() as stack:
 
         def text(name: str) -> TextIO:
@@ -107,7 +112,8 @@ def write_outputs(
 
         for name, file, pieces in files:
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            recording = Recording(file.path, name, *facts, *read_origin(file.path, name))
+            origin = origin_of(file.path, name, zone, choices.time_from)
+            recording = Recording(file.path, name, *facts, *origin)
             report.add(recording)
             detections = []
             for verdicts in pieces:
@@ -128,9 +134,19 @@ def write_outputs(
                     RavenWriter(own, info.mel, choices.channel).add(recording, detections)
             if "audacity" in formats and file.length:
                 with open_text(folder / own_output(name, "audacity")) as own:
-                    write_audacity(own, detections)
+                    write_audacity(own, _as_an_editor_shows(detections, file.path))
             summary.hours += file.duration_ms / 3_600_000
             summary.detections.update(each.species for each in detections)
+            summary.doubtful_clocks += bool(recording.clock_note)
             if file.damage:
                 summary.problems[name] = f"{file.status}: {file.damage}"
+    summary.clock_notes = report.clock_notes()
     return summary
+
+
+def _as_an_editor_shows(detections: list[Detection], path: Path) -> list[Detection]:
+    stored_ms = read_timeline(path).stored_ms
+    return [
+        each._replace(start_ms=stored_ms(each.start_ms), end_ms=stored_ms(each.end_ms))
+        for each in detections
+    ]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from birdnd.audio.mel import POWER_FLOOR, RIPPLE, analysis_at
+from birdnd.audio.silence import CELL, dither_power
 from birdnd.models.graph import Listener
 from birdnd.models.loading import load_networks
 from birdnd.models.model_file import CLASSIFIER, Model
@@ -60,6 +61,7 @@ class Standalone(nn.Module):
             if not part.scopes
         }
         logits = torch.stack([each[0] for each in heard.values()]).mean(dim=0)
+        logits = logits.masked_fill(self._is_dither(log_power)[:, None], IMPOSSIBLE)
         allowed = logits > IMPOSSIBLE
         if rule != "none":
             outlier, group_of = (
@@ -80,6 +82,11 @@ class Standalone(nn.Module):
         calls = allowed & (logits > torch.tensor(self.decision.thresholds))
         # ONNX Runtime's sigmoid is too coarse near 0 to rank by.
         return 1 / (1 + (-logits.clamp(min=-2 * LOGIT_LIMIT)).exp()), calls
+
+    def _is_dither(self, log_power: Tensor) -> Tensor:
+        cells = nn.functional.avg_pool2d(log_power.exp()[:, None], CELL)[:, 0] * CELL**2
+        limits = torch.tensor(dither_power(self.info.mel), dtype=torch.float32)
+        return (cells / limits).amax(dim=(1, 2)) < 1
 
     def _outlier(self, log_power: Tensor, features: Tensor) -> Tensor:
         """[window, group]. A group without a detector never objects."""

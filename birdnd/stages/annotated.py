@@ -118,11 +118,15 @@ def _line_up(
     remedy = "If everything outside the selections is nocall, say so with data.complete=true."
     if not places:
         raise InputError(f"No window of {source} has a label. {remedy}")
-    if unannotated:
+    # Kaggle's own soundscape labels are its answers for the rows that they list.
+    is_complete = not unannotated or not settings.input
+    if not is_complete:
         warn(
             f"{unannotated} windows have no label, so false calls cannot be counted, and only "
             f"recall is measured. {remedy}"
         )
+    elif unannotated:
+        warn(f"{unannotated} windows have no row in the labels, and are left out.")
     truth, calls, ungated, scores, outlier = map(np.concatenate, zip(*parts, strict=True))
     comparison = Comparison(
         truth,
@@ -134,6 +138,6 @@ def _line_up(
         model.info.species,
         left_out=skipped + learned,
         trained_on=learned,
-        is_complete=not unannotated,
+        is_complete=is_complete,
     )
     return comparison, problems

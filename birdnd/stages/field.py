@@ -10,6 +10,7 @@ import numpy as np
 
 from birdnd.audio.decode import STOPPED_EARLY, AudioStream
 from birdnd.audio.files import folder_of, named_recordings
+from birdnd.audio.timeline import read_timeline
 from birdnd.errors import InputError
 from birdnd.inference.detections import Verdicts, piece_by_piece
 from birdnd.inference.engine import Engine
@@ -167,7 +168,8 @@ class _Task:
         facts, info = store.facts(name, self.paths[name]), self.model.info
         if not facts or not facts.length or facts.damage.startswith(STOPPED_EARLY):
             return True
-        if of_format_1 and facts.damage:
+        # Format 1 misread the times of these.
+        if of_format_1 and (facts.damage or read_timeline(facts.path)):
             return True
         for piece in store.pieces(name, facts) if self.decision.rule != "none" else ():
             skipped = np.isnan(piece.outlier) & info.watched.any(axis=0)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.audio.files import folder_of, require_audio
+from birdnd.audio.metadata import parse_timezone
 from birdnd.config import Job
 from birdnd.errors import InputError
 from birdnd.inference.outputs import Summary, output_names, with_former_outputs, write_outputs
@@ -37,6 +38,7 @@ def main(jobs: Sequence[Job]) -> bool:
         )
     summaries = []
     for job, settings, source in zip(jobs, each, sources, strict=True):
+        parse_timezone(settings.predict.timezone)
         recordings = require_audio(source, "input")
         model, decision = open_model(settings, job.overrides)
         if settings.predict.job is not None:
@@ -118,6 +120,12 @@ def _show(summary: Summary) -> None:
     if summary.detections:
         rows = summary.detections.most_common(MOST_SPECIES_SHOWN)
         show_table("Most detected", ("species", "detections"), rows)
+    for note in summary.clock_notes:
+        warn(note)
+    if summary.doubtful_clocks:
+        warn(
+            f"Recordings whose start time is in doubt: {summary.doubtful_clocks}. The notes in files.csv say why."
+        )
     warn_of_files(
         "Recordings that could not be read whole; files.csv has them all", summary.problems, 20
     )

@@ -20,7 +20,6 @@ from birdnd.nocall.decision import Decision
 from birdnd.ownership import adopt, publishing_file, require_own
 from birdnd.settings import Settings, SubmissionFormat
 from birdnd.stages.model import open_model
-from birdnd.storage import write_bytes
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
 
@@ -65,7 +64,7 @@ def submit(settings: Settings, typed: Collection[str], test: TestSet) -> RowScor
         # A model that will not load should fail now, and not when the notebook is scored.
         open_model(settings, typed, "submission")
         with publishing_file(path) as staged:
-            write_bytes(staged, test.sample.path.read_bytes())
+            write_table(staged, test.sample.cells)
         say(f"{test.folder} has no audio yet, so {path} holds the rows of {test.sample.path.name}")
         return None
     scored = score_test_set(settings, *open_model(settings, typed, "submission"), test)

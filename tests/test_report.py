@@ -63,9 +63,7 @@ def cards():
     Path("cards/<i>junk.wav").write_bytes(b"junk")
 
 
-def test_from_marking_detections_to_new_thresholds_and_training(
-    birdnd, predict, cards, data, visit
-):
+def test_from_marking_detections_to_review_and_training(birdnd, predict, cards, data, visit):
     before, _ = predict("predict.species=riser,warbler", status=3)
     page = visit("found/report.html")
     assert page.locator(".card").count() == len(before) == 6
@@ -80,13 +78,13 @@ def test_from_marking_detections_to_new_thresholds_and_training(
     page.reload()
     assert page.inner_text("#progress") == "6 of 6 marked"
 
-    birdnd("review", "labels=verdicts.csv")
+    said = birdnd("review", "labels=verdicts.csv").out
+    assert "review at least" in said
     folder = Path("outputs/default/review")
     after, _ = predict(
         "predict.species=riser,warbler", f"predict.thresholds={folder / 'thresholds.csv'}", status=3
     )
-    best = before[before.species == "riser"].sort_values("score").tail(2)
-    assert sorted(after.start_s) == sorted(best.start_s) and set(after.species) == {"riser"}
+    assert after.equals(before), "three verdicts each must not move a threshold"
 
     birdnd("train", "classifier", *QUICK, f"data.reviewed={folder}")
     split = read_csv("outputs/default/split.csv")

@@ -1,8 +1,9 @@
-"""Reviewed windows, kept as audio and verdicts, for the next training to learn from."""
+"""Reviewed windows, kept as audio and verdicts, for new thresholds and the next training."""
 
 import hashlib
 import io
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -14,51 +15,92 @@ from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import NO_SPECIES, RIGHT, WINDOW, read_verdicts
-from birdnd.locks import exclusive
-from birdnd.storage import sound_stamp, write_bytes
+from birdnd.formats.verdicts import NO_SPECIES, RIGHT, UNKNOWN_SOUND, WINDOW, read_verdicts
+from birdnd.storage import content_hash, sound_stamp, write_bytes
 
 TABLE_NAME = "windows.csv"
+# `file` is the window's own audio, blank where it could not be read, and `input` its recording.
+COLUMNS = ["file", "species", "verdict", "score", "input", "start_s", "end_s"]
+COLUMNS += ["source_hash", "folder", "channel", "threshold", "model", "model_file", "gate"]
 
 
-def keep_windows(folder: Path, verdicts: pd.DataFrame, channel: int | None) -> dict[str, str]:
-    """Add to those of earlier reviews. Returns why any recording could not be read.
+def read_windows(folder: Path) -> pd.DataFrame:
+    return read_verdicts(folder / TABLE_NAME, blank_files=True)
+
+
+def write_windows(folder: Path, windows: pd.DataFrame) -> None:
+    text = ["species", "input", "folder", "model", "model_file", "gate"]
+    table = windows[COLUMNS].astype({"channel": "Int64"})
+    write_table(folder / TABLE_NAME, table, text, float_format="%s")
+
+
+def add_windows(
+    folder: Path, verdicts: pd.DataFrame, channel: int | None
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Store the verdicts' audio. Returns them after the folder's own, and why any has no audio.
 
     A window is named by its sound, since file names repeat from card to card.
     """
-    problems, rows = {}, []
-    for _, own in verdicts.groupby(WINDOW):
+    earlier = [read_windows(folder)] if (folder / TABLE_NAME).exists() else []
+    stored = {
+        key: (str(row.file), str(row.source_hash))
+        for table in earlier
+        for key, row in zip(_detections(table), table.itertuples(), strict=True)
+        if row.file
+    }
+    problems, rows, hash_of = {}, [], cache(content_hash)
+    verdicts = verdicts.assign(channel=channel or verdicts.channel.where(verdicts.channel >= 1))
+    for _, own in verdicts.groupby([*WINDOW, "sound", "channel"], dropna=False):
         first = own.iloc[0]
-        source = _as_stored(Path(first.input, first.file))
+        source = as_stored(Path(first.input, first.file))
+        own = own.assign(folder=first.input, input=normal_text(str(source)))
+        # A report saves its earlier verdicts again, even when another card is in the reader.
+        audio = next((stored[key] for key in _detections(own) if key in stored), ("", ""))
         try:
-            heard = channel or (int(first.channel) if first.channel >= 1 else None)
-            excerpt = read_excerpt(source, first.start_s, first.end_s, heard)
+            if not (audio[0] and first.sound == UNKNOWN_SOUND):
+                audio = _keep_audio(folder, source, first), hash_of(source)
         except UnreadableAudio as error:
-            problems[str(source)] = str(error)
-            continue
-        if first.sound and first.sound != sound_stamp(source):
-            problems[str(source)] = "it is not the recording that was reviewed"
-            continue
-        sound = io.BytesIO()
-        soundfile.write(sound, excerpt.samples, excerpt.sample_rate, "FLOAT", format="WAV")
-        name = f"audio/{hashlib.sha256(excerpt.samples.tobytes()).hexdigest()[:12]}.wav"
-        write_bytes(folder / name, sound.getvalue())
-        rows.append(own.assign(input=str(source), file=name))
-    if rows:
-        path = folder / TABLE_NAME
-        with exclusive(folder / ".lock", f"writing {folder}"):
-            table = pd.concat([read_verdicts(path), *rows] if path.exists() else rows)
-            table = table.drop_duplicates(["file", "species"], keep="last")
-            columns = ["file", "species", "verdict", "score", "input", "start_s", "end_s"]
-            write_table(path, table[columns], text=["species", "input"], float_format="%.9g")
-    return problems
+            if not audio[0]:
+                problems[str(source)] = str(error)
+        rows.append(own.assign(file=audio[0], source_hash=audio[1]))
+    return _latest(pd.concat([*earlier, pd.concat(rows).sort_index()], ignore_index=True)), problems
 
 
-def _as_stored(path: Path) -> Path:
+def _keep_audio(folder: Path, source: Path, verdict: "pd.Series") -> str:
+    channel = None if pd.isna(verdict.channel) else int(verdict.channel)
+    excerpt = read_excerpt(source, verdict.start_s, verdict.end_s, channel)
+    if verdict.sound not in ("", UNKNOWN_SOUND, sound_stamp(source)):
+        raise UnreadableAudio("it is not the recording that was reviewed")
+    name = f"audio/{hashlib.sha256(excerpt.samples.tobytes()).hexdigest()[:12]}.wav"
+    sound = io.BytesIO()
+    soundfile.write(sound, excerpt.samples, excerpt.sample_rate, "FLOAT", format="WAV")
+    write_bytes(folder / name, sound.getvalue())
+    return name
+
+
+def _detections(windows: pd.DataFrame, anywhere: bool = False) -> list[tuple[object, ...]]:
+    """What tells detections apart without their audio: the score stands for the sound."""
+    places = [Path(each).name if anywhere else each for each in windows.input]
+    facts = (windows.start_s, windows.end_s, windows.species, windows.score.round(8))
+    return list(zip(places, *facts, strict=True))
+
+
+def _latest(windows: pd.DataFrame) -> pd.DataFrame:
+    """A later verdict replaces an earlier one, and one with audio replaces one without."""
+    has_audio = windows.file != ""
+    heard, unheard = windows[has_audio], windows[~has_audio]
+    found = set(_detections(heard, anywhere=True))
+    unheard = unheard.loc[[each not in found for each in _detections(unheard, anywhere=True)]]
+    last = list(dict(zip(_detections(unheard), unheard.index, strict=True)).values())
+    heard = heard.drop_duplicates(["file", "species"], keep="last")
+    return pd.concat([heard, unheard.loc[last]]).sort_index(ignore_index=True)
+
+
+def as_stored(path: Path) -> Path:
     """Tables are read in one Unicode form, and a disk may hold the name in another."""
     if path.exists() or path == path.parent:
         return path
-    folder = _as_stored(path.parent)
+    folder = as_stored(path.parent)
     names = folder.iterdir() if folder.is_dir() else ()
     return next((each for each in names if normal_text(each.name) == path.name), path)
 
@@ -70,12 +112,14 @@ def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
             f"{folder.absolute()} has no {TABLE_NAME}. "
             "Set data.reviewed= to a folder that `birdnd review` wrote."
         )
-    listing, verdicts = Listing(), read_verdicts(folder / TABLE_NAME)
+    listing, verdicts = Listing(), read_windows(folder)
     if unknown := sorted(set(verdicts.species) - set(known)):
         listing.notes.append(
             f"Verdicts on species outside the corpus are not used: {some_of(unknown)}."
         )
-    for file, own in verdicts.groupby("file"):
+    if lacking := (verdicts.file == "").sum():
+        listing.notes.append(f"Verdicts that `review` found no audio for are not used: {lacking}.")
+    for file, own in verdicts[verdicts.file != ""].groupby("file"):
         is_nocall = (own.verdict == NO_SPECIES).any()
         judged = own[own.species.isin(known)]
         species = tuple(judged.species[judged.verdict == RIGHT])
@@ -89,6 +133,8 @@ def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
                 own.input.iloc[0],
                 absent,
                 is_excerpt=True,
+                source=as_stored(Path(own.input.iloc[0])),
+                source_hash=own.source_hash.max(),
             )
             listing.clips.append(clip)
     return listing

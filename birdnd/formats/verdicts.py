@@ -16,14 +16,27 @@ SPELLINGS = {
     NO_SPECIES: NO_SPECIES,
 }
 LONGEST_S = 60
+# The stamp of a verdict that a report of format 1 left in the browser.
+UNKNOWN_SOUND = "unknown"
 WINDOW = ["input", "file", "start_s", "end_s"]
+REQUIRED = ("file", "start_s", "end_s", "species", "score", "verdict")
+OPTIONAL_TEXT = ("input", "sound", "model", "model_file", "gate", "source_hash", "folder")
 
 
-def read_verdicts(path: Path) -> pd.DataFrame:
+def looks_like_verdicts(path: Path) -> bool:
+    try:
+        table = read_table(path) if path.is_file() else None
+        return table is not None and all(table.find(name) for name in REQUIRED)
+    except InputError:
+        return False
+
+
+def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     """The rows that have a verdict: `WINDOW`, species, score and verdict.
 
-    `input` may be blank, as may what a report adds: the `threshold` that was in force, the
-    `channel` that was heard, and a `sound` stamp of the recording.
+    `input` may be blank, as may what a report adds: the `threshold` and `gate` that were in force,
+    the `channel` that was heard, a `sound` stamp of the recording, the `model` that gave the score
+    and its `model_file`. A review folder adds the recording's `source_hash` and input `folder`.
     """
     if not path.is_file():
         raise InputError(
@@ -40,21 +53,21 @@ def read_verdicts(path: Path) -> pd.DataFrame:
     )
     found = pd.DataFrame(
         {
-            "input": table.optional("input").map(from_inert),
-            "file": table.column("file").map(from_inert),
+            "file": table.column("file", blanks=blank_files).map(from_inert),
             "start_s": table.numbers("start_s"),
             "end_s": table.numbers("end_s"),
             "species": table.column("species").map(from_inert),
             "score": table.numbers("score"),
             "verdict": verdicts,
-            "sound": table.optional("sound"),
         }
+        | {name: table.optional(name).map(from_inert) for name in OPTIONAL_TEXT}
         | {
             name: table.numbers(name, blanks=True) if table.find(name) else np.nan
             for name in ("threshold", "channel")
         }
     )
-    table.refuse(found.score > 1, str(table.find("score")), "is not a score from 0 to 1")
+    for name in ("score", "threshold"):
+        table.refuse(found[name] > 1, str(table.find(name)), "is not a score from 0 to 1")
     length_s = found.end_s - found.start_s
     table.refuse(
         verdicts.notna() & ~length_s.between(np.finfo(float).tiny, LONGEST_S),
@@ -66,10 +79,12 @@ def read_verdicts(path: Path) -> pd.DataFrame:
         raise InputError(
             f"{path} has no verdicts. Fill its column verdict with right, wrong or nocall."
         )
-    disputed = found.groupby([*WINDOW, "species"]).verdict.transform("nunique") > 1
+    # Another card may have had a file of that name, and another channel holds another sound.
+    detection = [*WINDOW, "species", "sound", "channel"]
+    disputed = found.groupby(detection, dropna=False).verdict.transform("nunique") > 1
     table.refuse(
         disputed.reindex(table.cells.index, fill_value=False),
         str(typed.name),
         "differs from another verdict on that detection. Keep one",
     )
-    return found.drop_duplicates([*WINDOW, "species"])
+    return found.drop_duplicates(detection)

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING
 from birdnd.errors import InputError, some_of, suggestion
 from birdnd.formats.species_lists import SPECIES_COLUMNS, listed_species
 from birdnd.formats.text import from_inert, normal_text
+from birdnd.inference.commands import command, key
 from birdnd.models.model_file import ModelInfo
 from birdnd.nocall.decision import OPEN, Decision
 from birdnd.settings import PredictSettings
+from birdnd.terminal import warn
 
 if TYPE_CHECKING:
     from birdnd.formats.tables import Table
+
+THRESHOLDS_NAME = "thresholds.csv"
 
 
 class SpeciesFinder:
@@ -59,7 +63,10 @@ def chosen_decision(
     return decision.model_copy(update={"thresholds": tuple(thresholds), "whole_threshold": whole})
 
 
-def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings) -> Decision:
+def apply_choices(
+    info: ModelInfo, decision: Decision, choices: PredictSettings, keys: Sequence[str] = ()
+) -> Decision:
+    """`keys` are the `model_keys` of the command, for a remedy to repeat."""
     finder = SpeciesFinder(info)
     scores = (
         {}
@@ -68,6 +75,7 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
     )
     if choices.thresholds:
         table = _read_table(choices.thresholds)
+        _require_same_model(table, info.scorer(decision), keys)
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
         values = table.numbers("threshold")
         table.refuse(values > 1, str(column.name), "is not a score from 0 to 1")
@@ -81,6 +89,28 @@ def apply_choices(info: ModelInfo, decision: Decision, choices: PredictSettings)
     return chosen_decision(decision, scores, wanted).model_copy(
         update={"smoothing": choices.smooth}
     )
+
+
+def _require_same_model(table: "Table", scorer: str, keys: Sequence[str]) -> None:
+    """Each training spreads its scores differently. A person's own rows name no model."""
+    models = table.optional("model")
+    is_foreign = not set(models) <= {"", scorer}
+    is_unnamed = ((models == "") & (table.optional("precision_at_least") != "")).any()
+    if not is_foreign and not is_unnamed:
+        return
+    wanted = table.numbers("wanted", blanks=True).tolist() if table.find("wanted") else []
+    precision = [f"review.precision={each}" for each in wanted if each > 0][:1]
+    if table.path.name == THRESHOLDS_NAME and table.path.with_name("windows.csv").is_file():
+        renew = command("review", key("review.folder", table.path.parent), *precision, *keys)
+        remedy = f"Make them anew from the stored verdicts:\n  {renew}"
+    else:
+        remedy = (
+            f"Use the {THRESHOLDS_NAME} that this makes from the stored verdicts, adding "
+            f"review.folder= if they are elsewhere:\n  {command('review', *precision, *keys)}"
+        )
+    if is_foreign:
+        raise InputError(f"The thresholds in {table.path} are for another model. {remedy}")
+    warn(f"The thresholds in {table.path} do not say which model they are for. {remedy}")
 
 
 def _read_table(path: Path) -> "Table":

@@ -1,87 +1,155 @@
 """`review`: turn verdicts on detections into thresholds, and into windows to train on."""
 
+import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from birdnd.audio.files import folder_of
 from birdnd.config import Job
-from birdnd.corpus.reviewed import keep_windows
+from birdnd.corpus.reviewed import TABLE_NAME, add_windows, as_stored, read_windows, write_windows
 from birdnd.errors import InputError, some_of
-from birdnd.formats.tables import read_table, write_table
-from birdnd.formats.text import from_inert
-from birdnd.formats.verdicts import RIGHT, read_verdicts
-from birdnd.nocall.precision import cut_for_precision
+from birdnd.experiment.runs import find_current_classifier
+from birdnd.formats.verdicts import read_verdicts
+from birdnd.inference.choices import THRESHOLDS_NAME
+from birdnd.inference.commands import command, key, model_keys
+from birdnd.inference.evidence import as_scored, scored_anew
+from birdnd.models.model_file import CLASSIFIER, Model
+from birdnd.nocall.decision import Decision, probability
+from birdnd.ownership import publishing, require_own
 from birdnd.settings import Settings
-from birdnd.terminal import say, show_table, warn, warn_of_files
+from birdnd.stages.leakage import _knowing_its_corpus
+from birdnd.stages.model import open_model
+from birdnd.stages.recipe import recipe_keys
+from birdnd.stages.review_thresholds import findings_of, show_findings, write_thresholds
+from birdnd.terminal import say, warn, warn_of_files
 
-LEAST_VERDICTS, FEW_VERDICTS = 3, 20
-THRESHOLDS = "thresholds.csv"
+# These would hide the model's own thresholds.
+CHOICES = ("predict.threshold", "predict.thresholds", "predict.species", "predict.smooth")
+
+
+@dataclass(frozen=True)
+class _Present:
+    """The model that the thresholds are for, and the keys that choose it."""
+
+    path: Path
+    model: Model
+    decision: Decision
+    keys: list[str]
 
 
 def main(jobs: Sequence[Job]) -> bool:
     if len(jobs) > 1:
         raise InputError("review writes one set of thresholds, so it takes no sweep. Drop -m.")
     settings = jobs[0].settings()
-    if not settings.labels:
-        raise InputError(
-            "Name the verdicts that the report saved: `birdnd review labels=verdicts.csv`."
+    folder, wanted = settings.review.folder, settings.review.precision
+    verdicts = _new_verdicts(settings)
+    require_own(folder, [TABLE_NAME, THRESHOLDS_NAME])
+    latest = (read_windows(folder) if verdicts is None else verdicts).iloc[-1]
+    present = _present_model(jobs[0], latest, is_new=verdicts is not None)
+    with publishing(folder) as staging:
+        windows, problems = (
+            (read_windows(folder), {})
+            if verdicts is None
+            else add_windows(folder, verdicts, settings.predict.channel)
         )
-    verdicts = read_verdicts(settings.labels)
-    if source := settings.input:
-        verdicts["input"] = str(folder_of(source).absolute())
-    elif (verdicts.input == "").any():
-        raise InputError(f"{settings.labels} does not say where its recordings are. Add input=.")
-    folder = settings.review.folder
-    _write_thresholds(verdicts, settings)
-    problems = keep_windows(folder, verdicts, settings.predict.channel)
+        write_windows(staging, windows)
+        if present:
+            info, decision = present.model.info, present.decision
+            scorer, scores = info.scorer(decision), probability(np.array(decision.thresholds))
+            tuned = dict(zip(info.species, scores.tolist(), strict=True))
+            windows = scored_anew(windows, folder, present.model, decision, settings.device)
+        else:
+            scorer, tuned = latest.model, {}
+            windows = as_scored(windows, scorer)
+        findings = findings_of(windows, tuned, wanted)
+        settled = [each for each in findings if each.moved or each.species in tuned]
+        write_thresholds(
+            staging / THRESHOLDS_NAME, folder / THRESHOLDS_NAME, settled, wanted, scorer
+        )
+    show_findings(findings, wanted)
+    for reason, own in windows[windows.unused != ""].groupby("unused"):
+        species = some_of(sorted(set(own.species)))
+        warn(f"Verdicts that say nothing of the precision, as {reason}: {len(own)} ({species})")
     warn_of_files(
-        "Left out of the windows; if these have moved, say where with input=", problems, 20
+        "No audio was kept of these; if they have moved, say where with input=", problems, 20
     )
-    say(f"Wrote {folder}. Use it with:")
-    say(
-        "  "
-        + shlex.join(
-            ["birdnd", "predict", "input=PATH", f"predict.thresholds={folder / THRESHOLDS}"]
-        )
-    )
-    say("  " + shlex.join(["birdnd", "run", f"out={settings.out}", f"data.reviewed={folder}"]))
+    _show_next_steps(settings, windows, present, jobs[0])
     return not problems
 
 
-def _write_thresholds(verdicts: pd.DataFrame, settings: Settings) -> None:
-    """Species that this review says nothing new about keep the rows of earlier ones."""
-    wanted, path = settings.review.precision, settings.review.folder / THRESHOLDS
-    rows, unchanged = [], []
-    for species, own in verdicts.groupby("species"):
-        cut = cut_for_precision(own.score.to_numpy(), (own.verdict == RIGHT).to_numpy(), wanted)
-        # Where all may stay, nothing says how much lower it could go, so it stays as it was.
-        threshold = cut.threshold or own.threshold.min()
-        if len(own) < LEAST_VERDICTS or pd.isna(threshold):
-            unchanged.append(str(species))
-        else:
-            rows.append((species, threshold, len(own), cut.above, cut.right, cut.lower_bound))
-    header = ["species", "threshold", "reviewed", "above", "right", "precision_at_least"]
-    table = pd.DataFrame(rows, columns=header)
-    merged = table.astype(object)
-    if path.exists():
-        former = read_table(path)
-        kept = former.cells.assign(species=former.column("species").map(from_inert))
-        merged = pd.concat([kept[~kept.species.isin(table.species)], merged])
-    write_table(path, merged, ["species"])
-    show_table(
-        f"Thresholds for {wanted:.0%} precision", [name.replace("_", " ") for name in header], rows
+def _new_verdicts(settings: Settings) -> pd.DataFrame | None:
+    if not settings.labels:
+        if (settings.review.folder / TABLE_NAME).is_file():
+            return None
+        raise InputError(
+            f"{settings.review.folder} holds no verdicts yet. Name those that the report saved: "
+            "`birdnd review labels=verdicts.csv`."
+        )
+    verdicts = read_verdicts(settings.labels)
+    if source := settings.input:
+        return verdicts.assign(input=str(folder_of(source).absolute()))
+    if (verdicts.input == "").any():
+        raise InputError(f"{settings.labels} does not say where its recordings are. Add input=.")
+    return verdicts
+
+
+def _present_model(job: Job, latest: "pd.Series", is_new: bool) -> _Present | None:
+    """The model that was asked for, else that of the new verdicts, else the experiment's."""
+    settings, typed = job.settings(), job.overrides
+    has_own = settings.model.exists() or find_current_classifier(settings.out) is not None
+    is_asked = "model" in typed or (has_own and ("out" in typed or not is_new))
+    named = as_stored(Path(latest.model_file))
+    keys = {name: value for name, value in typed.items() if name not in CHOICES}
+    if not is_asked and named.is_file() and named.resolve() != settings.model.resolve():
+        keys["model"] = key("model", named).partition("=")[2]
+    elif not is_asked and not has_own:
+        return None
+    model, decision = open_model(Job(keys).settings(), keys)
+    used = model.info.decisions.get(latest.gate)
+    is_same_model = used and model.info.scorer(used) == latest.model
+    if is_new and is_same_model and "gate.rule" not in keys and latest.gate != decision.rule:
+        keys["gate.rule"] = latest.gate
+        model, decision = open_model(Job(keys).settings(), keys)
+    chosen = Job(keys).settings()
+    model = _knowing_its_corpus(model, chosen)
+    return _Present(chosen.model, model, decision, model_keys(chosen, keys))
+
+
+def _show_next_steps(
+    settings: Settings, windows: pd.DataFrame, present: _Present | None, job: Job
+) -> None:
+    folder, latest = settings.review.folder, windows.iloc[-1]
+    keys = list(present.keys if present else model_keys(settings, job.overrides))
+    if pd.notna(latest.channel):
+        keys.append(key("predict.channel", int(latest.channel)))
+    # A folder of format 1 names only the recordings.
+    source = settings.input or as_stored(
+        Path(latest.folder or os.path.commonpath([Path(each).parent for each in windows.input]))
     )
-    if unchanged:
-        say(
-            f"Unchanged, being precise enough or having under {LEAST_VERDICTS} verdicts: "
-            f"{some_of(unchanged)}"
-        )
-    if never := list(table.species[table.above == 0]):
-        warn(
-            "No threshold reaches that precision, so these get 1 and are never called: "
-            f"{some_of(never)}."
-        )
-    if few := list(table.species[table.reviewed < FEW_VERDICTS]):
-        warn(f"With under {FEW_VERDICTS} verdicts, these thresholds are rough: {some_of(few)}.")
+    thresholds = key("predict.thresholds", folder / THRESHOLDS_NAME)
+    say(f"Wrote {folder}. To predict with its thresholds:")
+    say(f"  {command('predict', key('input', source), *keys, thresholds)}")
+    reviewed = key("data.reviewed", folder)
+    if present and (out := _experiment_of(present, settings)):
+        places = [key("out", out)]
+        # Beside the experiment's own model file, another is a copy, which is not to be replaced.
+        if not (out / "model.safetensors").exists():
+            places.append(key("model", present.path))
+        say("To train the model again, with the reviewed windows:")
+        say(f"  {command('run', *places, *recipe_keys(out, present.path), reviewed)}")
+    else:
+        say(f"To learn from the reviewed windows, add {shlex.quote(reviewed)} when you train.")
+
+
+def _experiment_of(present: _Present, settings: Settings) -> Path | None:
+    """The one whose current model this is. Another's recipe would give another kind of model."""
+    run = present.model.info.parts[CLASSIFIER].run
+    for out in (settings.out, present.path.parent):
+        if (current := find_current_classifier(out)) and current.name == run:
+            return out
+    return None

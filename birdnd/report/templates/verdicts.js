@@ -33,7 +33,7 @@ class Verdicts {
     // Format 1 kept no stamp of the recording, so only the score can tell that it is the same sound.
     const older = Object.entries(former).flatMap(([id, verdict]) => {
       const [file, start_s, end_s, species, score] = JSON.parse(id);
-      const row = { file, start_s, end_s, species, score, input: this.input, channel: shown[0]?.channel };
+      const row = { file, start_s, end_s, species, score, input: this.input, channel: shown[0]?.channel, sound: "unknown" };
       const [again, card] = [marked, cards].map((some) => some.get(placeOf(row)));
       const isSame = (other) => Math.abs(other?.score - score) < 1e-3;
       return isSame(again) ? [] : [{ ...(isSame(card) ? card : row), verdict }];

@@ -235,7 +235,8 @@ def test_windows_fall_in_the_hour_of_the_local_clock_as_summer_time_changes(zone
         (began + timedelta(0, 0, 0, ms)).astimezone(local.tzinfo) for ms in offsets_ms.tolist()
     ]
     expected = [24 * (each.date() - local.date()).days + each.hour for each in times]
-    assert clock_hours(local, offsets_ms).tolist() == expected
+    recording = Recording(Path("a"), "a", "ok", "", 1, 1, 1, local, "")
+    assert clock_hours(recording, offsets_ms).tolist() == expected
 
 
 @given(st.floats(0, 16))

@@ -1,13 +1,14 @@
 """Which clocks the recordings go by, and which hour of them a window falls in."""
 
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from birdnd.arrays import Integers
 from birdnd.errors import some_of
+from birdnd.formats.detections import Recording
 
 HOUR_MS = 3_600_000
 # Summer time begins and ends on a quarter of an hour.
@@ -54,20 +55,17 @@ class Clocks:
         return notes
 
 
-def clock_hours(start: datetime, offsets_ms: Integers) -> Integers:
-    """The hour on the clock at each offset, counted from the midnight before `start`."""
+def clock_hours(recording: Recording, offsets_ms: Integers) -> Integers:
+    """The hour on the clock at each offset, counted from the midnight before the recording."""
+    start = recording.start_time
+    assert start
     midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
     start_ms = (start - midnight) // timedelta(milliseconds=1)
     times_ms = start_ms + offsets_ms
-    if isinstance(start.tzinfo, ZoneInfo):
-        quarters, quarter_of = np.unique(times_ms // QUARTER_MS, return_inverse=True)
-        moments = (
-            start.astimezone(UTC) + timedelta(milliseconds=quarter * QUARTER_MS - start_ms)
-            for quarter in quarters.tolist()
-        )
-        # Within one zone, Python subtracts the readings of the clock.
-        hours = [
-            (each.astimezone(start.tzinfo) - midnight) // timedelta(hours=1) for each in moments
-        ]
-        return np.array(hours, np.intp)[quarter_of]
-    return times_ms // HOUR_MS
+    if not isinstance(start.tzinfo, ZoneInfo):
+        return times_ms // HOUR_MS
+    quarters, quarter_of = np.unique(times_ms // QUARTER_MS, return_inverse=True)
+    times = (recording.time_at(each * QUARTER_MS - start_ms) for each in quarters.tolist())
+    # Within one zone, Python subtracts the readings of the clock.
+    hours = [(each - midnight) // timedelta(hours=1) for each in times if each]
+    return np.array(hours, np.intp)[quarter_of]

@@ -84,7 +84,7 @@ class FieldReport:
         """calls: [window, species]. `scores` has one for each call."""
         windows, species = np.nonzero(calls)
         if start := recording.start_time:
-            hours = clock_hours(start, spans_ms[0])
+            hours = clock_hours(recording, spans_ms[0])
             for hour in np.unique(hours).tolist():
                 heard = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
                 self._by_hour[hour % 24] += heard

@@ -22,7 +22,7 @@ MODULES: dict[Stage, tuple[str, ...]] = {
         *("training.loop", "training.losses", "training.refit", "training.sampling"),
         *("training.scenes", "training.schedule", "training.survey", "training.validation"),
     ),
-    "detectors": ("training.bank",),
+    "detectors": ("training.bank", "training.detector_scale"),
 }
 # The name of each stage's present numbers. Where a change leaves results alone, keep the name
 # under the new digest. Where other logic gives other results, change the name.
@@ -30,7 +30,7 @@ NAMES: dict[Stage, dict[str, str]] = {
     "mel": {"1eff5ca092db": "1"},
     "networks": {"7372dc23546d": "1"},
     "training": {"fe15e4931711": "1"},
-    "detectors": {"679c62f505de": "2"},
+    "detectors": {"491310972325": "2"},
 }
 # Format 1 recorded no versions, and had these.
 FORMAT_1: Versions = dict.fromkeys(MODULES, "1")

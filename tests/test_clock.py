@@ -180,7 +180,7 @@ def test_an_unknown_time_zone_is_refused_with_examples(text):
         ("1234/x.wav", "1234"),
         ("2019/20240501_050000.wav", "2019"),
         ("data1/x.wav", "data1"),
-        ("fen/SMA01_20240501_050000.wav", "fen/SMA01"),
+        ("fen/SMA01_20240501_050000.wav", "fen"),
         ("SMA01/Data2/SMA01_0+1_20240501_050000.wav", "SMA01"),
         ("fen/2024/05/01/20240502_010000.wav", "fen"),
         ("fen/2024-05/240501/20240501_050000.wav", "fen"),
@@ -194,3 +194,9 @@ def test_an_unknown_time_zone_is_refused_with_examples(text):
 )
 def test_sites_are_not_merged_and_days_are_no_sites(name, site):
     assert metadata.origin_of(Path(name), name).site == site
+
+
+def test_recorders_that_share_a_folder_are_sites_of_their_own():
+    names = [f"{each}_20240501_050000.wav" for each in ("all/POND", "all/FEN", "wood/SMA01")]
+    origins = metadata.origins_of({name: Path(name) for name in names}, None, "header")
+    assert [each.site for each in origins.values()] == ["all/POND", "all/FEN", "wood"]

@@ -326,14 +326,14 @@ MOTH = b"INFOICMT\0\0\0\0Recorded at 19:30:00 24/02/2019 (%b) by AudioMoth 0FE08
     [
         ("a.wav", None, None, ""),
         ("POND-2_20190611_093000.wav", None, "2019-06-11T09:30:00", "POND-2"),
-        ("Data/2024/FEN_20190611T093000+1000.wav", None, "2019-06-11T09:30:00+10:00", "FEN"),
+        ("Data/2019/FEN_20190611T093000+1000.wav", None, "2019-06-11T09:30:00+10:00", "FEN"),
         (
             "a.wav",
             (b"guan", b"Timestamp: 2020-01-02 03:04:05-4:00"),
             "2020-01-02T03:04:05-04:00",
             "",
         ),
-        ("x/y/20191399_093000.wav", None, None, "x"),
+        ("x/y/20191399_093000.wav", None, None, "x/y"),
         ("20000101_000000.wav", (b"LIST", MOTH % b"UTC"), "2019-02-24T19:30:00+00:00", ""),
         ("a.wav", (b"LIST", MOTH % b"UTC-3:30"), "2019-02-24T19:30:00-03:30", ""),
         (
@@ -354,5 +354,5 @@ def test_clock_time_and_site(name, chunk, time, site):
     path = write_audio(name, tone(0.1))
     if chunk:
         path.write_bytes(path.read_bytes() + chunk[0] + struct.pack("<I", len(chunk[1])) + chunk[1])
-    start, found, _ = origin_of(path, name)
+    start, found, *_ = origin_of(path, name)
     assert (start and datetime.isoformat(start), found) == (time, site)

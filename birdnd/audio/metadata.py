@@ -1,5 +1,7 @@
 """When and where a recording was made, as far as the recorder or the path tells."""
 
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path, PurePosixPath
@@ -24,6 +26,7 @@ class Origin(NamedTuple):
     start: datetime | None
     site: str
     clock_note: str
+    recorder: str
 
 
 def parse_timezone(text: str | None) -> tzinfo | None:
@@ -35,6 +38,21 @@ def parse_timezone(text: str | None) -> tzinfo | None:
         f"predict.timezone={text} is not a time zone. Give a name such as Europe/Paris, "
         f"or an offset such as UTC-7 or +05:30.{suggestion(text, available_timezones())}"
     )
+
+
+def origins_of(
+    paths: Mapping[str, Path], zone: tzinfo | None, time_from: Literal["header", "name"]
+) -> dict[str, Origin]:
+    """Recorders that share a folder may have stood far apart, so each is a site of its own."""
+    origins = {name: origin_of(path, name, zone, time_from) for name, path in paths.items()}
+    placed = {(each.site, each.recorder) for each in origins.values() if each.recorder}
+    recorders = Counter(site for site, _ in placed)
+    return {
+        name: each._replace(site=f"{each.site}/{each.recorder}")
+        if each.recorder and recorders[each.site] > 1
+        else each
+        for name, each in origins.items()
+    }
 
 
 def origin_of(
@@ -53,7 +71,8 @@ def origin_of(
         site = next((value for key, value in fields if key.split("|")[-1] == "Site Name"), "")
     named = time_in_name(path)
     written = [*stamps, named.time] if named else stamps
-    site = site or site_of(PurePosixPath(name).parts[:-1], named.prefix if named else "", written)
+    folders, prefix = PurePosixPath(name).parts[:-1], named.prefix if named else ""
+    site, recorder = (site, "") if site else site_of(folders, prefix, written)
     start, note = _start(stamps, named, zone, time_from)
     if start and zone:
         if not start.tzinfo:
@@ -62,7 +81,7 @@ def origin_of(
                 doubt = "it starts while the clocks change, so the earlier offset was assumed"
                 note = "; ".join(filter(None, (note, doubt)))
         start = start.astimezone(UTC).astimezone(zone)
-    return Origin(start, site, note)
+    return Origin(start, site, note, recorder)
 
 
 def _start(

@@ -33,7 +33,7 @@ def is_dither(windows: LogMel, mel: MelSettings) -> Flags:
     limits = dither_power(mel)
     used = windows[:, : windows.shape[1] // CELL * CELL, : len(limits) * CELL]
     # One frame rules out nearly every window, at a fraction of the cost.
-    faint = (used[:, 0] < np.log(limits).repeat(CELL)).all(axis=1)
+    faint = np.asarray((used[:, 0] < np.log(limits).repeat(CELL)).all(axis=1))
     for row in np.flatnonzero(faint):
         cells = np.exp(used[row], dtype=np.float32).reshape(-1, CELL, len(limits), CELL)
         faint[row] = (cells.sum(axis=(1, 3)) < limits).all()

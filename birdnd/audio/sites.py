@@ -20,8 +20,10 @@ PREFIX_ENDING = re.compile(r"(?:_0\+1_|__[01]__|(?:^|_)S)$")
 SEPARATORS = "_-. "
 
 
-def site_of(folders: Sequence[str], prefix: str, times: Sequence[datetime]) -> str:
-    """Join the folders below the input, less their dates, and the recorder's prefix.
+def site_of(folders: Sequence[str], prefix: str, times: Sequence[datetime]) -> tuple[str, str]:
+    """The folders below the input, less their dates, and the recorder's prefix.
+
+    Without such folders, the prefix is the site.
 
     `times` are the start times that the file's name and header give.
     """
@@ -41,6 +43,4 @@ def site_of(folders: Sequence[str], prefix: str, times: Sequence[datetime]) -> s
             around = (folder[: dated.start()], folder[dated.end() :])
             folder = "_".join(filter(None, (each.strip(SEPARATORS) for each in around)))
         parts += [folder] * bool(folder)
-    if prefix and prefix not in parts[-1:]:
-        parts.append(prefix)
-    return "/".join(parts)
+    return ("/".join(parts), prefix) if parts else (prefix, "")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,8 @@ class RunResult(Frozen):
     """Runs of one kind are ranked by `score`: row F1, or a detector's accuracy.
 
     A classifier has a `whole_threshold` if it was validated on enough long recordings.
-    `ensemble_offset` is added to thresholds where its folds vote with it.
+    `ensemble_offset` is added to thresholds where its folds vote with it. A detector's
+    `fold_offsets` are added to the logits of its folds, which puts them on its own scale.
     """
 
     species: tuple[str, ...]
@@ -130,6 +131,7 @@ class RunResult(Frozen):
     auc: float | None
     whole_threshold: float | None
     ensemble_offset: float = 0
+    fold_offsets: tuple[float, ...] = ()
     weights_digest: str | None = None
 
 
@@ -236,7 +238,12 @@ class Run:
             raise damaged_run(self.folder.timing) from error
 
     def validation(self) -> Validation:
-        return read_validation(self.folder, len(self.result.species), self.config.members)
+        stored = read_validation(self.folder, len(self.result.species), self.config.members)
+        if not self.result.fold_offsets:
+            return stored
+        turn = np.unique(stored.fold, return_inverse=True)[1]
+        offsets = np.array(self.result.fold_offsets, np.float32)[turn, None]
+        return replace(stored, logits=stored.logits + offsets)
 
 
 def read_validation(folder: RunFolder, species: int, members: Sequence[str] = ()) -> Validation:

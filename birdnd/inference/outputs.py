@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TextIO
 
-from birdnd.audio.metadata import origin_of, parse_timezone
+from birdnd.audio.metadata import Origin
 from birdnd.audio.timeline import read_timeline
 from birdnd.formats.audacity import write_audacity
 from birdnd.formats.detections import (
@@ -20,6 +20,7 @@ from birdnd.formats.detections import (
     open_text,
 )
 from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
+from birdnd.formats.text import one_line
 from birdnd.inference.detections import Verdicts, merge_events
 from birdnd.inference.scores import FileFacts
 from birdnd.models.model_file import ModelInfo
@@ -82,13 +83,13 @@ class Summary:
 def write_outputs(
     folder: Path,
     files: Iterable[tuple[str, FileFacts, Iterable[Verdicts]]],
+    origins: Mapping[str, Origin],
     info: ModelInfo,
     choices: PredictSettings,
     report: FieldReport,
 ) -> Summary:
     """`files` are the recordings by their name below the input, in the order to list them."""
     summary, formats = Summary(), choices.formats
-    zone = parse_timezone(choices.timezone)
     with ExitStack() as stack:
 
         def text(name: str) -> TextIO:
@@ -112,8 +113,8 @@ def write_outputs(
 
         for name, file, pieces in files:
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            origin = origin_of(file.path, name, zone, choices.time_from)
-            recording = Recording(file.path, name, *facts, *origin)
+            start, site, clock_note, _ = origins[name]
+            recording = Recording(file.path, name, *facts, start, site, clock_note)
             report.add(recording)
             detections = []
             for verdicts in pieces:
@@ -129,7 +130,7 @@ def write_outputs(
             for table in tables:
                 table.add(recording, detections)
             if "raven" in formats and file.length:
-                sequence.write(f"{file.path}\n")
+                sequence.write(f"{one_line(str(file.path))}\n")
                 with open_text(folder / own_output(name, "raven")) as own:
                     RavenWriter(own, info.mel, choices.channel).add(recording, detections)
             if "audacity" in formats and file.length:

@@ -46,7 +46,7 @@ def media_of(places: Sequence[Place], mel: MelSettings, channel: int | None) -> 
 
     def make(place: Place) -> Media | None:
         try:
-            excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel)
+            excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel, exact=False)
         except UnreadableAudio:
             return None
         frames = np.concatenate(list(mel_blocks(excerpt, mel))).astype(np.float32)

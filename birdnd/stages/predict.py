@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.audio.files import folder_of, require_audio
-from birdnd.audio.metadata import parse_timezone
+from birdnd.audio.metadata import origins_of, parse_timezone
 from birdnd.config import Job
 from birdnd.errors import InputError
 from birdnd.inference.outputs import Summary, output_names, with_former_outputs, write_outputs
@@ -85,9 +85,10 @@ def _publish(
         return dict(zip(info.species, probability(np.array(each.thresholds)).tolist(), strict=True))
 
     tuned = info.decision(decision.rule, choices.tuned_for or "field") or decision
+    origins = origins_of(scored.paths, parse_timezone(choices.timezone), choices.time_from)
     with publishing(scored.results, series=True) as staging:
         report = FieldReport(info.species, info.mel)
-        summary = write_outputs(staging, scored.files(), info, choices, report)
+        summary = write_outputs(staging, scored.files(), origins, info, choices, report)
         report.write(
             staging / "report.html",
             shown_names(info.species, info.names),
@@ -124,7 +125,8 @@ def _show(summary: Summary) -> None:
         warn(note)
     if summary.doubtful_clocks:
         warn(
-            f"Recordings whose start time is in doubt: {summary.doubtful_clocks}. The notes in files.csv say why."
+            f"Recordings whose start time is in doubt: {summary.doubtful_clocks}. "
+            "The notes in files.csv say why."
         )
     warn_of_files(
         "Recordings that could not be read whole; files.csv has them all", summary.problems, 20

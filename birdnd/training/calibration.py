@@ -4,12 +4,14 @@ It is surer of itself than they are, and no recording is left to measure that on
 heard the disguised birds of validation, though, so it should make as many false calls on those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
-from birdnd.arrays import Floats
+from birdnd.arrays import Flags, Floats
 from birdnd.models.networks import Network
 from birdnd.nocall.decision import IMPOSSIBLE
 from birdnd.nocall.validation import DISGUISES, Kind, Validation
@@ -21,6 +23,35 @@ QUANTILE = 0.8
 MOST_SETS = 300
 
 
+class Probe:
+    """Some of validation's disguised birds, for any network to score.
+
+    `chosen` are their positions in the folds' joined validation.
+    """
+
+    def __init__(self, store: FrameStore, most_sets: int) -> None:
+        self._store = store
+        turns = store.dataset.fold_turns()
+        rows = pd.concat([plan_rows(turn, alone=False) for turn in turns], ignore_index=True)
+        sets = np.flatnonzero((rows.kind == Kind.STRANGER) & (rows.version == 0)).reshape(
+            -1, len(DISGUISES)
+        )
+        self.chosen = sets[:: -(-len(sets) // most_sets) or 1].ravel()
+        self._rows = rows.iloc[self.chosen]
+        self.source = store.dataset.truth(self._rows["clip"].to_numpy())
+
+    def scored_by(self, network: Callable[[Tensor], Tensor]) -> Floats:
+        return hear_rows(network, self._store, self._rows).cpu().numpy()
+
+
+def false_level(logits: Floats, own: Flags, quantile: float) -> float:
+    """How high the hardest of each set scores. Outputs for its `own` species do not count,
+    unless it has no others."""
+    struck = np.where(own & ~own.all(axis=1, keepdims=True), IMPOSSIBLE, logits)
+    hardest = struck.reshape(len(logits) // len(DISGUISES), -1).max(axis=1)
+    return float(np.quantile(hardest, quantile))
+
+
 def excess_logits(
     final: Network, folds: Sequence[Network], validation: Validation, store: FrameStore
 ) -> tuple[float, float]:
@@ -28,23 +59,11 @@ def excess_logits(
 
     The second is for after `final` has been lowered by the first.
     """
-    turns = store.dataset.fold_turns()
-    rows = pd.concat([plan_rows(turn, alone=False) for turn in turns], ignore_index=True)
-    sets = np.flatnonzero((rows.kind == Kind.STRANGER) & (rows.version == 0)).reshape(
-        -1, len(DISGUISES)
-    )
-    if not len(sets):
+    probe = Probe(store, MOST_SETS)
+    if not len(probe.chosen):
         return 0, 0
-    chosen = sets[:: -(-len(sets) // MOST_SETS)].ravel()
-    struck = store.dataset.truth(rows["clip"].to_numpy()[chosen])
-
-    def level(logits: Floats) -> float:
-        hardest = np.where(struck, IMPOSSIBLE, logits).reshape(len(chosen) // len(DISGUISES), -1)
-        return float(np.quantile(hardest.max(axis=1), QUANTILE))
-
-    own, *others = (
-        hear_rows(each, store, rows.iloc[chosen]).cpu().numpy() for each in (final, *folds)
-    )
-    expected = level(validation.logits[chosen])
+    level = partial(false_level, own=probe.source, quantile=QUANTILE)
+    own, *others = (probe.scored_by(each) for each in (final, *folds))
+    expected = level(validation.logits[probe.chosen])
     excess = level(own) - expected
     return excess, level(np.mean([own - excess, *others], axis=0)) - expected

@@ -7,10 +7,12 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from birdnd.errors import InputError
 from birdnd.models.loading import load_into
 from birdnd.models.model_file import GRAPH, NETWORK, weights_of
 from birdnd.models.networks import Network
 from birdnd.storage import read_arrays, write_bytes
+from birdnd.terminal import warn
 
 
 def save_checkpoint(
@@ -49,7 +51,11 @@ def restore_checkpoint(
     path: Path, network: Network, criterion: nn.Module, optimiser: torch.optim.Optimizer
 ) -> Tensor:
     """Load the state, and return the losses so far."""
-    stored = read_arrays(path)
+    try:
+        stored = read_arrays(path)
+    except InputError:
+        warn(f"{path} is damaged, so this network trains from its start again.")
+        return torch.zeros(0)
     load_into(network, weights_of(stored, NETWORK), path)
     load_into(criterion, weights_of(stored, "criterion"), path)
     parameters = [each for group in optimiser.param_groups for each in group["params"]]

@@ -29,6 +29,7 @@ from birdnd.training.batches import (
     single_bird_batches,
 )
 from birdnd.training.criteria import AngularMargin, Criterion, Presence, PresenceAndLikeness
+from birdnd.training.detector_scale import fold_offsets
 from birdnd.training.frames import FrameStore
 from birdnd.training.loop import Plan, fit
 from birdnd.training.refit import Refit, trained_classifier
@@ -47,6 +48,7 @@ class Learner:
             self.title += f", fold {config.fold}"
         self.scopes: tuple[Scope, ...] = ()
         self.seed, self.ensemble_offset = config.seed, 0.0
+        self.fold_offsets: tuple[float, ...] = ()
         if config.detector:
             self.scopes = network_scopes(config.detector, store.dataset.group_of)[config.part]
             self.seed += int(digest(config.part)[:6], 16) << 32
@@ -102,6 +104,13 @@ class Learner:
         if isinstance(head := self.network.head, ArcFaceHead):
             assert isinstance(config.detector, ArcFaceSettings)
             fill_bank(head, self.encoder, scenes, config.detector.clean, self.seed)
+        if members and self.scopes and team.leads():
+            self.fold_offsets = fold_offsets(
+                lambda power: self.network(self._inputs(power)),
+                self.scopes,
+                [run.validation() for run in members],
+                self.store,
+            )
         return seconds
 
     def _lesson(self, scenes: Scenes, teacher: Embeddings | None) -> tuple[BatchSource, Criterion]:

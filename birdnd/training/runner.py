@@ -132,7 +132,9 @@ class Trainer:
         ]
         if not team.leads():
             return
-        require_finite(torch.tensor(learner.ensemble_offset), learner.title)
+        require_finite(
+            torch.tensor([learner.ensemble_offset, *learner.fold_offsets]), learner.title
+        )
         validation, survey = (
             _gather(folder, members) if members else _validate(folder, learner, parent)
         )
@@ -213,6 +215,7 @@ def _result(
         scopes=scopes,
         score=score if is_measured and auc is not None else None,
         auc=auc if is_measured else None,
+        fold_offsets=learner.fold_offsets,
         ensemble_offset=learner.ensemble_offset,
         whole_threshold=survey.whole_threshold(dataset) if survey else None,
         weights_digest=digest_weights(weights_of(read_arrays(folder.weights), NETWORK)),

@@ -220,6 +220,30 @@ def test_thresholds_of_another_model_are_refused_with_a_command_that_renews_them
     assert len(found) == row.above == row.right == BIRDS.count("riser")
 
 
+def test_a_species_that_format_1_set_to_1_can_be_reviewed_again(birdnd, predict, birds, model):
+    write_audio(FOLDER / "audio/a.wav", songs(None), subtype="FLOAT")
+    (FOLDER / "windows.csv").write_text(
+        "file,species,verdict,score,input,start_s,end_s\n"
+        "audio/a.wav,riser,wrong,0.9,cards/a.wav,5,10\n"
+    )
+    (FOLDER / "thresholds.csv").write_text(
+        "species,threshold,reviewed,above,right,precision_at_least\nriser,1,3,0,0,\n"
+    )
+    keys = f"predict.thresholds={FOLDER / 'thresholds.csv'}", "report.clips=0"
+    assert "riser" not in set(predict(*keys)[0].species)
+    assert "do not say which model" in predict.said.err
+    assert "a threshold of 1: riser" in Path("found/report.html").read_text()
+    birdnd("review", f"model={model}")
+    assert (predict(*keys)[0].species == "riser").sum() == BIRDS.count("riser")
+    assert "which model" not in predict.said.err
+
+
+def test_a_species_may_be_typed_in_any_case_and_an_unknown_one_is_named(birdnd, birds, model):
+    verdicts = "a.wav,0,5,Riser,0.9,r\na.wav,10,15,riser,0.9,r\na.wav,0,5,dodo,0.9,r\n"
+    assert "(dodo)" in review(birdnd, verdicts, f"model={model}").err
+    assert thresholds().right.to_dict() == {"riser": 2}
+
+
 def test_windows_that_the_model_learned_from_support_no_claim(birdnd, predict, birds, data):
     found, _ = predict("predict.threshold=0", "predict.species=riser", "report.clips=0")
     judged(found)

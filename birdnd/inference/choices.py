@@ -95,7 +95,7 @@ def _require_same_model(table: "Table", scorer: str, keys: Sequence[str]) -> Non
     """Each training spreads its scores differently. A person's own rows name no model."""
     models = table.optional("model")
     is_foreign = not set(models) <= {"", scorer}
-    is_unnamed = ((models == "") & (table.optional("precision_at_least") != "")).any()
+    is_unnamed = ((models == "") & (table.optional("reviewed") != "")).any()
     if not is_foreign and not is_unnamed:
         return
     wanted = table.numbers("wanted", blanks=True).tolist() if table.find("wanted") else []

@@ -15,10 +15,10 @@ from birdnd.corpus.reviewed import TABLE_NAME, add_windows, as_stored, read_wind
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.runs import find_current_classifier
 from birdnd.formats.verdicts import read_verdicts
-from birdnd.inference.choices import THRESHOLDS_NAME
+from birdnd.inference.choices import THRESHOLDS_NAME, SpeciesFinder
 from birdnd.inference.commands import command, key, model_keys
 from birdnd.inference.evidence import as_scored, scored_anew
-from birdnd.models.model_file import CLASSIFIER, Model
+from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo
 from birdnd.nocall.decision import Decision, probability
 from birdnd.ownership import publishing, require_own
 from birdnd.settings import Settings
@@ -51,6 +51,8 @@ def main(jobs: Sequence[Job]) -> bool:
     require_own(folder, [TABLE_NAME, THRESHOLDS_NAME])
     latest = (read_windows(folder) if verdicts is None else verdicts).iloc[-1]
     present = _present_model(jobs[0], latest, is_new=verdicts is not None)
+    if present and verdicts is not None:
+        verdicts = _with_labels(verdicts, present.model.info)
     with publishing(folder) as staging:
         windows, problems = (
             (read_windows(folder), {})
@@ -96,6 +98,14 @@ def _new_verdicts(settings: Settings) -> pd.DataFrame | None:
     if (verdicts.input == "").any():
         raise InputError(f"{settings.labels} does not say where its recordings are. Add input=.")
     return verdicts
+
+
+def _with_labels(verdicts: pd.DataFrame, info: ModelInfo) -> pd.DataFrame:
+    """A person may have typed a species in another case, or by another of its names."""
+    finder = SpeciesFinder(info)
+    found = {name: finder.find(name) for name in verdicts.species}
+    labels = {name: info.species[min(own)] for name, own in found.items() if len(own) == 1}
+    return verdicts.assign(species=[labels.get(name, name) for name in verdicts.species])
 
 
 def _present_model(job: Job, latest: "pd.Series", is_new: bool) -> _Present | None:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from birdnd.errors import without_controls
+from birdnd.figures import figure
 
 LOG_INTERVAL_S = 30
 
@@ -62,7 +63,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
 def _cell(value: object) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.3f}" if isinstance(value, float) else _printable(str(value))
+    return figure(value, ".3f") if isinstance(value, float) else _printable(str(value))
 
 
 @contextmanager

@@ -27,10 +27,10 @@ MODULES: dict[Stage, tuple[str, ...]] = {
 # The name of each stage's present numbers. Where a change leaves results alone, keep the name
 # under the new digest. Where other logic gives other results, change the name.
 NAMES: dict[Stage, dict[str, str]] = {
-    "mel": {"1eff5ca092db": "1"},
-    "networks": {"7372dc23546d": "1"},
-    "training": {"fe15e4931711": "1"},
-    "detectors": {"491310972325": "2"},
+    "mel": {"303a7f70de3d": "1"},
+    "networks": {"2e48f855e67f": "1"},
+    "training": {"7fc321cab445": "1"},
+    "detectors": {"0a7172ff7d03": "2"},
 }
 # Format 1 recorded no versions, and had these.
 FORMAT_1: Versions = dict.fromkeys(MODULES, "1")
@@ -39,7 +39,7 @@ FORMAT_1: Versions = dict.fromkeys(MODULES, "1")
 def version_of(stage: Stage) -> str:
     """Numbers that have no name go by their digest. All stages but the first load torch."""
     numbers = {
-        name: f"{value:.9g}" if isinstance(value, float) else repr(value)
+        f"{module}.{name}": f"{value:.9g}" if isinstance(value, float) else repr(value)
         for module in MODULES[stage]
         for name, value in vars(importlib.import_module(f"birdnd.{module}")).items()
         if name.isupper() and _is_numeric(value)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from birdnd.audio.excerpts import read_excerpt
+from birdnd.figures import figure
 from birdnd.formats.detections import Recording
-from birdnd.formats.figures import figure
 from birdnd.report import field
 from birdnd.report.clocks import clock_hours
 from birdnd.report.comparison import Comparison
@@ -79,7 +79,7 @@ def test_from_marking_detections_to_review_and_training(birdnd, predict, cards, 
     assert page.inner_text("#progress") == "6 of 6 marked"
 
     said = birdnd("review", "labels=verdicts.csv").out
-    assert "review at least" in said
+    assert "review at least" in said and " model=" in said
     folder = Path("outputs/default/review")
     after, _ = predict(
         "predict.species=riser,warbler", f"predict.thresholds={folder / 'thresholds.csv'}", status=3

@@ -213,7 +213,7 @@ def test_thresholds_of_another_model_are_refused_with_a_command_that_renews_them
     limits = f"predict.thresholds={folder / 'thresholds.csv'}"
     said = birdnd("predict", "input=cards", f"model={model}", limits, status=2).err
     (renew,) = printed(said)
-    birdnd(*renew, f"model={model}")
+    birdnd(*renew)
     row = thresholds(folder).loc["riser"]
     assert row.model != former.model and (row.reviewed, row.wanted) == (len(BIRDS), 0.8)
     found, _ = predict(limits, "predict.species=riser", "report.clips=0")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from birdnd.figures import figure
 from birdnd.formats.text import inert
 
 # It marks a folder of results.
@@ -109,7 +110,7 @@ class DetectionsWriter(CsvWriter):
                 seconds(each.start_ms),
                 seconds(each.end_ms),
                 each.species,
-                f"{each.score:.4f}",
+                figure(each.score, ".4f"),
                 each.common_name,
                 each.scientific_name,
                 recording.clock(each.start_ms),
@@ -130,6 +131,6 @@ class BirdnetWriter(CsvWriter):
                 seconds(each.end_ms),
                 each.scientific_name or each.species,
                 each.common_name or each.species,
-                f"{each.score:.4f}",
+                figure(each.score, ".4f"),
                 str(recording.path),
             )

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import TextIO
 
 from birdnd.audio.timeline import read_timeline
+from birdnd.figures import figure
 from birdnd.formats.detections import Detection, Recording, seconds
 from birdnd.formats.text import inert, one_line
 from birdnd.settings import MelSettings
@@ -46,7 +47,7 @@ class RavenWriter:
                 *(self._count, "Spectrogram 1", self._channel),
                 *(seconds(offset_ms + start_ms), seconds(offset_ms + end_ms)),
                 *(f"{low_hz:.1f}", f"{high_hz:.1f}"),
-                *(each.species, f"{each.score:.4f}", recording.path, seconds(start_ms)),
+                *(each.species, figure(each.score, ".4f"), recording.path, seconds(start_ms)),
                 *(each.common_name, each.scientific_name),
             )
             self._file.write("\t".join(inert(one_line(str(cell))) for cell in cells) + "\n")

@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from birdnd.arrays import Flags, Floats
+from birdnd.figures import figure
 from birdnd.formats.detections import Detection
 from birdnd.inference.scores import FileScores
 from birdnd.models.model_file import ModelInfo
@@ -89,7 +90,7 @@ class Verdicts:
         method = "" if self._info.detector == "oe" else f"{self._info.detector} "
         if rule == "soft":
             score = self.scores[window, species]
-            return f"soft: {method}detector {GROUP_NAMES[own]} lowered the score to {score:.4f}"
+            return f"soft: {method}detector {GROUP_NAMES[own]} lowered the score to {figure(score, '.4f')}"
         objections = (
             f"{method}detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
             f"against a cutoff of {cutoffs[group]:.2f}"

@@ -84,6 +84,7 @@ class ModelInfo(Frozen):
     tune: TuneSettings
     versions: Versions = FORMAT_1
     classifier_digest: str = ""
+    learned_from_digest: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -174,8 +175,10 @@ def digests_of(
 def write_model(path: Path, model: Model) -> None:
     sounds = vars(model.learned_from) if model.learned_from else {}
     tensors = model.weights | {f"{LEARNED_FROM}.{name}": each for name, each in sounds.items()}
+    update = {"format_version": FORMAT_VERSION, "learned_from_digest": digest_weights(sounds)}
+    description = model.info.model_copy(update=update).model_dump_json()
     with publishing_file(path) as staged:
-        write_bytes(staged, save(tensors, {METADATA_KEY: model.info.model_dump_json()}))
+        write_bytes(staged, save(tensors, {METADATA_KEY: description}))
 
 
 def read_model(path: Path) -> Model:
@@ -202,9 +205,10 @@ def read_model(path: Path) -> Model:
         raise InputError(
             f"{path} is not a birdnd model. Set model= to a file that `birdnd tune` wrote."
         ) from error
-    if digests["weights_digest"] != info.weights_digest:
+    sounds_fit = info.learned_from_digest in (None, digest_weights(sounds))
+    if digests["weights_digest"] != info.weights_digest or not sounds_fit:
         raise InputError(
-            f"{path} is damaged: its weights are not those that were written. {remedy}"
+            f"{path} is damaged: its contents are not those that were written. {remedy}"
         )
     require_version(info.versions, "mel", path)
     return Model(info.model_copy(update=digests), weights, learned_from)

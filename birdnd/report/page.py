@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from birdnd.arrays import Floats
-from birdnd.formats.figures import figure
+from birdnd.figures import figure
 from birdnd.report.media import Place
 from birdnd.storage import write_bytes
 

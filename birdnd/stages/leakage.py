@@ -18,7 +18,7 @@ from birdnd.terminal import warn
 
 def heard_in_training(model: Model, settings: Settings, paths: Collection[Path]) -> set[Path]:
     """Those of the recordings to leave out, which the user is told of. Some must remain."""
-    heard = trained_on(_knowing_its_corpus(model, settings), paths, settings.predict.channel)
+    heard = trained_on(knowing_its_corpus(model, settings), paths, settings.predict.channel)
     names = some_of(sorted(path.name for path in heard), 3)
     if heard and len(heard) == len(paths):
         raise InputError(
@@ -34,7 +34,7 @@ def heard_in_training(model: Model, settings: Settings, paths: Collection[Path])
     return heard
 
 
-def _knowing_its_corpus(model: Model, settings: Settings) -> Model:
+def knowing_its_corpus(model: Model, settings: Settings) -> Model:
     """A model of format 1 does not describe its recordings, but its experiment can find them."""
     if model.learned_from:
         return model

@@ -10,6 +10,7 @@ from birdnd.experiment.record import recorded_listing
 from birdnd.experiment.runs import Run, current_classifier, find_current_classifier, read_current
 from birdnd.experiment.staleness import corpus_stamp
 from birdnd.inference.choices import apply_choices
+from birdnd.inference.commands import model_keys
 from birdnd.models.model_file import Model, ModelInfo, read_model, write_model
 from birdnd.nocall.decision import Decision
 from birdnd.settings import GateSettings, Purpose, Settings, TuneSettings
@@ -53,7 +54,7 @@ def open_model(
     decision = info.decision(rule, serving)
     if decision is None:
         raise LackingDetectors(gate, info.group_of, settings.out)
-    return model, apply_choices(info, decision, settings.predict)
+    return model, apply_choices(info, decision, settings.predict, model_keys(settings, typed))
 
 
 def _serving(held: TuneSettings, wanted: TuneSettings, purpose: Purpose) -> Purpose | None:

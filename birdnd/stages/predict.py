@@ -97,6 +97,7 @@ def _publish(
             title=source.resolve().name,
             base=folder_of(source).absolute(),
             model=settings.model.name,
+            model_file=settings.model.absolute(),
             gate=decision.rule,
             scorer=info.scorer(decision),
             thresholds=by_species(decision),

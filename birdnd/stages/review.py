@@ -22,7 +22,7 @@ from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo
 from birdnd.nocall.decision import Decision, probability
 from birdnd.ownership import publishing, require_own
 from birdnd.settings import Settings
-from birdnd.stages.leakage import _knowing_its_corpus
+from birdnd.stages.leakage import knowing_its_corpus
 from birdnd.stages.model import open_model
 from birdnd.stages.recipe import recipe_keys
 from birdnd.stages.review_thresholds import findings_of, show_findings, write_thresholds
@@ -126,7 +126,7 @@ def _present_model(job: Job, latest: "pd.Series", is_new: bool) -> _Present | No
         keys["gate.rule"] = latest.gate
         model, decision = open_model(Job(keys).settings(), keys)
     chosen = Job(keys).settings()
-    model = _knowing_its_corpus(model, chosen)
+    model = knowing_its_corpus(model, chosen)
     return _Present(chosen.model, model, decision, model_keys(chosen, keys))
 
 

@@ -1,4 +1,4 @@
-"""Putting the folds' detectors on the scale of the one that predicts, so that cutoffs carry over."""
+"""Putting the folds' detectors on the scale of the final one, so that cutoffs carry over."""
 
 from collections.abc import Callable, Sequence
 

@@ -126,7 +126,7 @@ def test_header_against_name():
     assert start(*piece) == "2024-05-02T05:00:00+00:00"
     assert start(*piece, time_from="name") == "2024-05-02T05:01:00+00:00"
     text = io.StringIO()
-    FilesWriter(text).add(Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(*piece)), [])
+    FilesWriter(text).add(Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(*piece)[:3]), [])
     assert ",ok," in text.getvalue() and "name and header disagree" in text.getvalue()
 
 
@@ -161,7 +161,7 @@ def test_a_time_zone_puts_all_clocks_on_local_time(zone):
     ],
 )
 def test_times_stay_right_across_a_change_of_the_clocks(name, later):
-    recording = Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(name, zone="Europe/Paris"))
+    recording = Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(name, zone="Europe/Paris")[:3])
     assert recording.clock(7_200_000) == later
 
 

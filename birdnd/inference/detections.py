@@ -89,8 +89,8 @@ class Verdicts:
         own = self._info.group_of[species]
         method = "" if self._info.detector == "oe" else f"{self._info.detector} "
         if rule == "soft":
-            score = self.scores[window, species]
-            return f"soft: {method}detector {GROUP_NAMES[own]} lowered the score to {figure(score, '.4f')}"
+            score = figure(self.scores[window, species], ".4f")
+            return f"soft: {method}detector {GROUP_NAMES[own]} lowered the score to {score}"
         objections = (
             f"{method}detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
             f"against a cutoff of {cutoffs[group]:.2f}"

@@ -20,7 +20,8 @@ from birdnd.models.model_file import (
     write_model,
 )
 from birdnd.nocall.decision import Decision
-from birdnd.nocall.search import Tuned, best_rule, search, tune_rules
+from birdnd.nocall.field import for_field
+from birdnd.nocall.search import Tuned, best_rule, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
 from birdnd.ownership import require_own
 from birdnd.settings import GROUP_NAMES, GateSettings, MelSettings, Rule, Settings
@@ -117,7 +118,7 @@ def tuned_model(settings: Settings, classifier: Run) -> tuple[Model, Tuned]:
         settings,
         trial.gate,
         trial.tuned,
-        trial.for_field(settings),
+        trial.field_decisions(settings),
         candidates_name(classifier, every),
     )
     return model, trial.chosen
@@ -127,7 +128,7 @@ def assemble(
     settings: Settings,
     gate: Gate,
     tuned: Sequence[Tuned],
-    for_field: Sequence[Decision] = (),
+    field: Sequence[Decision] = (),
     candidates: str = "",
 ) -> Model:
     result = gate.classifier.result
@@ -163,8 +164,7 @@ def assemble(
         decisions={
             each.decision.rule: for_prediction(each.decision, gate, settings) for each in tuned
         },
-        field_decisions={each.rule: for_prediction(each, gate, settings) for each in for_field}
-        or None,
+        field_decisions={each.rule: for_prediction(each, gate, settings) for each in field} or None,
         best_rule=_auto_rule(settings, gate, tuned),
         gate=settings.gate,
         tune=settings.tune,
@@ -218,13 +218,13 @@ class _Trial:
         )
         self.chosen = self.tuned[gate.rules().index(rule)]
 
-    def for_field(self, settings: Settings) -> list[Decision]:
+    def field_decisions(self, settings: Settings) -> list[Decision]:
         """Each rule again, for audio that is nearly all nocall."""
         tune = settings.tune
-        if tune.field_nocall_share == tune.nocall_share:
+        if tune.field_nocall_share <= tune.nocall_share:
             return [each.decision for each in self.tuned]
         evidence = self.gate.evidence(tune.field_nocall_share)
-        decisions = [search(evidence, rule, tune.objective) for rule in self.gate.rules()]
+        decisions = [for_field(evidence, each.decision) for each in self.tuned]
         if evidence.can_measure:
             _say_field_figures(
                 evidence,
@@ -275,10 +275,6 @@ def _say_field_figures(evidence: Evidence, decision: Decision, nocall_share: flo
         for each in (calls & evidence.truth, calls, evidence.truth)
     )
     if not made:
-        warn(
-            f"In audio that is {nocall_share:.0%} nocall, the model does best by calling nothing. "
-            "Train on more recordings, or lower the threshold with predict.threshold=."
-        )
         return
     say(
         f"Field audio gets thresholds of its own, for {nocall_share:.0%} nocall. On validation "

@@ -16,6 +16,7 @@ KEYS = {
     "data.unlabelled=DIR": "field recordings without labels",
     "data.reviewed=DIR": "windows from `birdnd review`, to learn from too",
     "data.label_noise=0": "the share of training labels to spoil, for studies",
+    "data.label_column=NAME": "the column of your tables that holds the species",
     "data.complete=false": "true if unselected audio in annotated recordings is nocall",
     "split.by=recording": "or a column, such as recordist or site, to keep on one side",
     "split.fold=all": "or 0: hold one fold out, and train in under half the time",
@@ -27,12 +28,16 @@ KEYS = {
     "detector=oe": "or arcface, per_species, loudness, supervised",
     "detector.trunk=shared": "or own, for a CNN per detector",
     "gate.rule=auto": "or none, routed, all, any, soft",
-    "tune.nocall_share=0.55": "the share of nocall windows to tune for",
+    "tune.nocall_share=0.55": "the share of nocall windows to tune a submission for",
+    "tune.field_nocall_share=0.95": "the same for field audio",
     "tune.objective=row_f1": "or accuracy or fixed (0.5), for the detectors' cutoffs",
     "model=FILE": "the model file; by default model.safetensors under out",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
-    "predict.formats=LIST": "any of raven,audacity,birdnet,parquet",
+    "predict.formats=LIST": "any of raven,audacity,birdnet,parquet; or none",
+    "predict.timezone=ZONE": "local time, such as Europe/Paris or UTC-7",
+    "predict.time_from=header": "or name, where the two give different times",
+    "predict.tuned_for=field": "or submission, for more birds and more false calls",
     "predict.overlap_s=0": "seconds that neighbouring windows share",
     "predict.species=FILE": "report only these; or names with commas between",
     "predict.threshold=P": "one threshold in place of the tuned ones",
@@ -88,7 +93,17 @@ COMMANDS = {
     "evaluate": Command(
         "Score the model against labels",
         ("evaluate", "evaluate gate.rule=none", "evaluate input=annotated data.complete=true"),
-        ("data.root", "data.complete", "input", "out", "model", "labels", "gate.", "device"),
+        (
+            "data.root",
+            "data.complete",
+            "data.label_column",
+            "input",
+            "out",
+            "model",
+            "labels",
+            "gate.",
+            "device",
+        ),
     ),
     "run": Command(
         "Train, tune, and then predict and evaluate where there is a test set",
@@ -107,8 +122,12 @@ COMMANDS = {
     ),
     "review": Command(
         "Turn the verdicts saved from a report into thresholds and training windows",
-        ("review labels=verdicts.csv", "review labels=verdicts.csv review.precision=0.95"),
-        ("labels", "input", "review.", "out"),
+        (
+            "review labels=verdicts.csv",
+            "review labels=verdicts.csv review.precision=0.95",
+            "review",
+        ),
+        ("labels", "input", "review.", "out", "model"),
     ),
     "export": Command(
         "Write the model as ONNX that runs without birdnd",
@@ -129,6 +148,6 @@ def help_text(name: str | None) -> str:
         lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
     lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]
     lines += ["", "Main keys (docs/configuration.md has them all):"]
-    lines += [f"  {key:<26}{about}" for key, about in KEYS.items() if key.startswith(command.keys)]
+    lines += [f"  {key:<30}{about}" for key, about in KEYS.items() if key.startswith(command.keys)]
     lines += ["", "-m runs every combination of comma-separated values, and ends with a table."]
     return "\n".join(lines)

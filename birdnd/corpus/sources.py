@@ -12,6 +12,7 @@ from birdnd.corpus.label_files import Kind, annotation_files, unused_notes, with
 from birdnd.corpus.metadata import metadata_table
 from birdnd.corpus.names import NAME_TABLES, find_names
 from birdnd.corpus.reviewed import read_reviewed
+from birdnd.corpus.spellings import merge_spellings
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.kaggle import SAMPLE_NAME, TEST_FOLDERS
@@ -42,6 +43,7 @@ def list_sources(settings: Settings) -> Sources:
     table = training_table(data.root) if data.layout in ("auto", "kaggle") else None
     files = _label_files(settings)
     listing = _from_table(table, files, settings) if table else _without_table(files, settings)
+    merge_spellings(listing)
     species = {name for clip in listing.clips for name in clip.species}
     labels = {each.label for clip in listing.clips for each in clip.selections or ()}
     species |= set(filter(is_species, labels))

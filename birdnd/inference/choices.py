@@ -75,7 +75,7 @@ def apply_choices(
     )
     if choices.thresholds:
         table = _read_table(choices.thresholds)
-        _require_same_model(table, info.scorer(decision), keys)
+        _require_same_model(table, info, decision, keys)
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
         values = table.numbers("threshold")
         table.refuse(values > 1, str(column.name), "is not a score from 0 to 1")
@@ -91,11 +91,16 @@ def apply_choices(
     )
 
 
-def _require_same_model(table: "Table", scorer: str, keys: Sequence[str]) -> None:
+def _require_same_model(
+    table: "Table", info: ModelInfo, decision: Decision, keys: Sequence[str]
+) -> None:
     """Each training spreads its scores differently. A person's own rows name no model."""
     models = table.optional("model")
-    is_foreign = not set(models) <= {"", scorer}
     is_unnamed = ((models == "") & (table.optional("reviewed") != "")).any()
+    # A review of format 1 names no model, and cannot be for one that was trained since.
+    is_foreign = not set(models) <= {"", info.scorer(decision)} or (
+        is_unnamed and info.learned_from_digest
+    )
     if not is_foreign and not is_unnamed:
         return
     wanted = table.numbers("wanted", blanks=True).tolist() if table.find("wanted") else []

@@ -175,7 +175,10 @@ def digests_of(
 def write_model(path: Path, model: Model) -> None:
     sounds = vars(model.learned_from) if model.learned_from else {}
     tensors = model.weights | {f"{LEARNED_FROM}.{name}": each for name, each in sounds.items()}
-    update = {"format_version": FORMAT_VERSION, "learned_from_digest": digest_weights(sounds)}
+    update = {
+        "format_version": FORMAT_VERSION,
+        "learned_from_digest": digest_weights(sounds) if sounds else None,
+    }
     description = model.info.model_copy(update=update).model_dump_json()
     with publishing_file(path) as staged:
         write_bytes(staged, save(tensors, {METADATA_KEY: description}))

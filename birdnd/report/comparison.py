@@ -78,11 +78,9 @@ class Comparison:
     def margins(self) -> dict[str, float | None]:
         """Half of each metric's 95% interval, by leaving out blocks of recordings in turn.
 
-        With few recordings, the blocks are stretches of them.
+        With few recordings there are none: stretches of one recording are too alike to stand in.
         """
         units = np.unique([place.file for place in self.places], return_inverse=True)[1]
-        if units.max() + 1 < FEWEST_BLOCKS:
-            units = np.arange(len(units))
         count = min(
             FEWEST_BLOCKS if self.scores.size > MANY_SCORES else JACKKNIFE_BLOCKS, units.max() + 1
         )

@@ -172,9 +172,6 @@ def _describe(dataset: Dataset, settings: Settings) -> None:
     )
     say(f"The species are {some_of(dataset.species, MOST_SPECIES_SHOWN)}")
     table = species_table(dataset)
-    folded = table.species.str.casefold().str.replace(r"[\W_]", "", regex=True)
-    if alike := list(table.species[folded.duplicated(keep=False)]):
-        warn(f"These labels differ only in spelling, and are learned apart: {some_of(alike)}.")
     if unchecked := list(table.species[table.validation == 0]):
         unit = (
             "recordings" if settings.split.by == "recording" else f"values of {settings.split.by}"

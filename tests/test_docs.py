@@ -43,6 +43,8 @@ def examples(data, experiment):
         Path(name).symlink_to(data)
     Path("noise").symlink_to(data / "noise")
     shutil.copy(experiment / "model.safetensors", "birds.safetensors")
+    for number in range(2):
+        write_audio(f"other_sounds/{number}.wav", songs(None, seed=number))
     for folder in ("cards", "annotated"):
         write_audio(f"{folder}/a.wav", songs("riser", None, "riser"))
     for folder in ("annotated", "tables"):

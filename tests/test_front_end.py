@@ -86,3 +86,14 @@ def test_any_rate_gives_the_frames_of_its_resampled_audio(tmp_path, rate):
 def test_workers_pass_errors_on():
     with pytest.raises(ZeroDivisionError):
         list(in_parallel(lambda number: [1 / number] * 50, [1, 0, 2, 3]))
+
+
+@pytest.mark.parametrize("suffix", ["wav", "mp3", "ogg"])
+def test_dithered_silence_is_nocall_and_a_quiet_bird_is_not(predict, suffix):
+    rng = np.random.default_rng(0)
+    error = rng.triangular(-1, 0, 1, 441_000) + rng.uniform(-0.5, 0.5, 441_000)
+    dither = np.round(np.convolve(error, [1, -2.033, 2.165, -1.959, 1.59, -0.6149], "same"))
+    write_audio(f"cards/silence.{suffix}", dither / 32768, 44_100)
+    write_audio("cards/quiet.wav", songs("riser") * 10 ** (-70 / 20), subtype="FLOAT")
+    assert set(predict("predict.threshold=0")[0].file) == {"quiet.wav"}
+    assert list(predict()[0].species) == ["riser"]

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from birdnd.corpus.kaggle import read_kaggle_corpus
 from birdnd.errors import InputError
+from tests.support import noise, read_csv, write_audio
 
 CLEAN = """filename,primary_label,secondary_labels
 NA/a.ogg,NA,"['0123', 'Great Tit']"
@@ -107,3 +108,10 @@ def test_a_bad_table_is_refused_with_the_cause(read, text, encoding, message):
     with pytest.raises(InputError, match=message) as raised:
         read(text, encoding=encoding)
     assert "train.csv" in str(raised.value)
+
+
+def test_one_species_in_several_spellings_is_learned_as_one(birdnd):
+    for number, label in enumerate(["Great Tit", "Great Tit", "great_tit", "Wren", "wren+"]):
+        write_audio(f"data/{label}/{number}.wav", noise(1, seed=number))
+    assert "great_tit as Great Tit" in birdnd("prepare").err
+    assert list(read_csv("outputs/default/species.csv").species) == ["Great Tit", "Wren", "wren+"]

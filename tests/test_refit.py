@@ -58,7 +58,7 @@ def test_another_refit_reuses_the_folds(birdnd, data):
     assert "cannot tell them apart" in said
 
 
-def test_the_final_network_starts_from_the_mean_of_the_folds(birdnd, data):
+def test_the_final_network_goes_on_from_the_folds(birdnd, data):
     write_audio("field/a.wav", songs("riser", None, seed=50))
     for number in range(3):
         write_audio(f"quiet/{number}.wav", noise(12, seed=number))
@@ -83,6 +83,20 @@ def test_the_final_network_starts_from_the_mean_of_the_folds(birdnd, data):
     final, *folds = (trained_classifier(each, CPU).state_dict() for each in (run, *run.members()))
     counted = next(name for name in final if name.endswith("num_batches_tracked"))
     assert final[counted] == folds[0][counted] + 1 and run.config.unlabelled
+
+
+def test_the_start_is_the_mean_and_no_single_fold(birdnd, data):
+    birdnd("train", "classifier", *QUICK, *FOLDS, "train.lr=0.01")
+    run = current_classifier(OUT)
+    refit = Refit(run.config.refit, run.members(), FrameStore(dataset_of(data, *FOLDS), CPU))
+    network = trained_classifier(run, CPU)
+    refit.start(network)
+    for name in ("head.1.weight", "encoder.trunk.conv1.0.weight"):
+        folds = torch.stack([each.get_parameter(name) for each in refit.networks])
+        torch.testing.assert_close(network.get_parameter(name), folds.mean(dim=0))
+        assert not any(
+            torch.allclose(network.get_parameter(name), each, atol=1e-4) for each in folds
+        )
 
 
 def test_an_ensemble_is_the_mean_of_its_networks(birdnd, data):

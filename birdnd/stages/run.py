@@ -18,6 +18,7 @@ from birdnd.stages.prepare import Prepared, prepare_each
 from birdnd.stages.submit import check_submission_path, submit
 from birdnd.stages.training import (
     check_detector,
+    check_negatives,
     check_shared_backbone,
     check_trainable,
     make_current,
@@ -46,6 +47,7 @@ def main(jobs: Sequence[Job]) -> bool:
     own = [task.detector for task in tasks if task.detector.detector.trunk == "own"]
     corpora = prepare_each(classifiers, before_decoding=lambda: try_backbones(classifiers + own))
     for task, prepared in zip(tasks, corpora, strict=True):
+        check_negatives(prepared.dataset)
         check_detector(task.detector, prepared.dataset)
     outcomes, trained = [], []
     for job, task, prepared in zip(jobs, tasks, corpora, strict=True):

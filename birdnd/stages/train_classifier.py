@@ -6,6 +6,7 @@ from birdnd.config import Job
 from birdnd.experiment.runs import best_of, by_validation, current_classifier
 from birdnd.stages.prepare import prepare_each, require_one_split
 from birdnd.stages.training import (
+    check_negatives,
     check_trainable,
     make_current,
     show_runs,
@@ -21,6 +22,8 @@ def main(jobs: Sequence[Job]) -> bool:
     for settings in each:
         check_trainable(settings)
     corpora = prepare_each(each, before_decoding=lambda: try_backbones(each))
+    for prepared in corpora:
+        check_negatives(prepared.dataset)
     runs = list(map(train_recorded, each, corpora))
     for out in {settings.out for settings in each}:
         own = [run for run in runs if run.folder.path.is_relative_to(out)]

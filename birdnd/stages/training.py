@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from birdnd.config import Job
 from birdnd.corpus.dataset import NOCALL_CLIP, Dataset
+from birdnd.corpus.splits import ALWAYS_TRAIN
 from birdnd.corpus.teacher import check_teacher, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
@@ -28,6 +29,8 @@ from birdnd.training import team
 from birdnd.training.runner import Trainer
 from birdnd.versions import FORMAT_1, version_of
 
+FEW_SPECIES = 2
+
 
 def check_trainable(settings: Settings) -> None:
     """Everything that can be found wrong without reading the corpus."""
@@ -49,6 +52,24 @@ def check_shared_backbone(detector: Settings, classifier_backbone: str) -> None:
 
 def shares_trunk(detector: Settings) -> bool:
     return detector.detector.trunk == "shared" and detector.detector.name != "loudness"
+
+
+def check_negatives(dataset: Dataset) -> None:
+    """With more species, each is the others' example of a bird to turn away."""
+    nocall = dataset.primary == NOCALL_CLIP
+    if len(dataset.species) > FEW_SPECIES or (nocall & (dataset.fold != ALWAYS_TRAIN)).any():
+        return
+    have = (
+        "Its nocall audio is all from one recording or site, and some must be held out to test on."
+        if nocall.any()
+        else "It has no examples of other birds, so it would take almost any bird for yours."
+    )
+    raise InputError(
+        f"The corpus has only {' and '.join(dataset.species)}. {have} "
+        "Add data.nocall=FOLDER, with field recordings from your sites that hold other birds, "
+        "insects and weather, but not your species. Give ten minutes or more, in several files. "
+        "For annotated recordings in which you marked every call, data.complete=true does the same."
+    )
 
 
 def check_detector(settings: Settings, dataset: Dataset) -> None:

@@ -24,6 +24,7 @@ from birdnd.nocall.field import for_field
 from birdnd.nocall.search import Tuned, best_rule, tune_rules
 from birdnd.nocall.validation import Evidence, Kind
 from birdnd.ownership import require_own
+from birdnd.report.metrics import share
 from birdnd.settings import GROUP_NAMES, GateSettings, MelSettings, Rule, Settings
 from birdnd.storage import digest
 from birdnd.terminal import say, show_table, warn
@@ -226,10 +227,15 @@ class _Trial:
         evidence = self.gate.evidence(tune.field_nocall_share)
         decisions = [for_field(evidence, each.decision) for each in self.tuned]
         if evidence.can_measure:
-            _say_field_figures(
-                evidence,
-                decisions[self.gate.rules().index(self.chosen.decision.rule)],
-                tune.field_nocall_share,
+            field = decisions[self.gate.rules().index(self.chosen.decision.rule)]
+            found = [
+                share(evidence.calls(each), evidence.truth)
+                for each in (self.chosen.decision, field)
+            ]
+            say(
+                f"These thresholds find {found[0]:.0%} of validation's birds. Field audio gets "
+                f"stricter ones, for {tune.field_nocall_share:.0%} nocall, "
+                f"which find {found[1]:.0%}."
             )
         return decisions
 
@@ -266,21 +272,6 @@ class _Trial:
         )
         if not evidence.calls(self.chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
-
-
-def _say_field_figures(evidence: Evidence, decision: Decision, nocall_share: float) -> None:
-    calls = evidence.calls(decision)
-    right, made, birds = (
-        each.sum(axis=1) @ evidence.weights
-        for each in (calls & evidence.truth, calls, evidence.truth)
-    )
-    if not made:
-        return
-    say(
-        f"Field audio gets thresholds of its own, for {nocall_share:.0%} nocall. On validation "
-        f"they find {right / birds:.0%} of the birds, and {right / made:.0%} of their calls "
-        "are right."
-    )
 
 
 def _show(

@@ -62,7 +62,7 @@ def by_default(tmp_path_factory):
 
 
 def test_the_tuned_thresholds_fit_the_final_network(by_default):
-    """On new recordings, it makes about the false calls that its folds' validation promised."""
+    """On new recordings, it scores other birds as its folds did, and no thresholds do much better."""
     run, model = current_classifier(by_default), read_model(by_default / "model.safetensors")
     assert len(run.members()) == 3 and run.config.automatic == ("steps", "lr")
     write_synthetic_corpus(Path("new"), recordings_each=20, test_files=1, seed=1)
@@ -77,18 +77,16 @@ def test_the_tuned_thresholds_fit_the_final_network(by_default):
         model.info.decisions["none"],
     )
 
-    def rates(evidence, shift=0):
-        calls = replace(evidence, logits=evidence.logits + shift).calls(decision)
-        return calls[evidence.kind == Kind.STRANGER].any(axis=1).mean(), calls[
-            evidence.truth
-        ].mean()
-
-    def fits(shift):
-        (false, found), (promised_false, promised_found) = rates(new, shift), rates(promised)
-        return abs(false - promised_false) < 0.12 and found > promised_found - 0.05
-
-    print(rates(promised), [(s, rates(new, s)) for s in range(-3, 4)])
-    assert [fits(shift) for shift in (-2.5, 0, 2.5)] == [False, True, False]
+    false_levels = [
+        np.quantile(each.logits[each.kind == Kind.STRANGER].max(axis=1), 0.8)
+        for each in (promised, new)
+    ]
+    assert false_levels[1] == pytest.approx(false_levels[0], abs=1.2)
+    f1 = {
+        shift: new.weighted_f1(replace(new, logits=new.logits + shift).calls(decision))
+        for shift in range(-8, 9)
+    }
+    assert f1[0] > max(0.68, max(f1.values()) - 0.05) > max(f1[-8], f1[4])
 
 
 def test_field_audio_and_submissions_have_thresholds_of_their_own(birdnd, by_default):

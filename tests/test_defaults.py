@@ -57,12 +57,23 @@ def by_default(tmp_path_factory):
         f"{key}={folder / name}"
         for key, name in [("data.root", "data"), ("out", "out"), ("cache", "cache")]
     ]
-    assert main(["run", *SMALL, *places]) == 0
+    fit = learner.fit
+
+    def overconfident(network, batches, criterion, plan):
+        """As a final network is on real birds. On synthetic ones it hardly is."""
+        seconds = fit(network, batches, criterion, plan)
+        if plan.title == "Classifier":
+            network.head[1].bias.data += 4
+        return seconds
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learner, "fit", overconfident)
+        assert main(["run", *SMALL, *places]) == 0
     return folder / "out"
 
 
 def test_the_tuned_thresholds_fit_the_final_network(by_default):
-    """On new recordings, it scores other birds as its folds did, and no thresholds do much better."""
+    """On new recordings, it scores other birds as its folds did, at near the best F1."""
     run, model = current_classifier(by_default), read_model(by_default / "model.safetensors")
     assert len(run.members()) == 3 and run.config.automatic == ("steps", "lr")
     write_synthetic_corpus(Path("new"), recordings_each=20, test_files=1, seed=1)

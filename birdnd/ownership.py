@@ -28,7 +28,7 @@ FORMAT_1 = {
     r"metrics\.json": rb'\{\s+"rows": \d+,\s+"rows_left_out"',
     r"metrics_by_species\.csv": rb"species,rows,calls,precision,recall,auc,average_precision\n",
     r"compare\.csv": rb"experiment,label_noise,classifier,detector,rule,tuning,",
-    r"windows\.csv": rb"file,species,verdict,score,input,start_s,end_s\n",
+    r"windows\.csv": rb"\W*file\W+species\W+verdict\W+score\W+input\W+start_s\W+end_s",
     r".*\.html": rb'<!doctype html>.*<p class="kind">birdnd ',
     r".*\.json": rb'\{\s+"sample_rate": \d+,\s+"window_samples"',
     r".*\.safetensors": rb'.{8}\{"__metadata__":\{"birdnd":',

@@ -14,7 +14,7 @@ from tests.recorders import chunk, guano, moth, wamd, wav
 
 def origin(name, header=b"", zone=None, time_from="header"):
     path = wav(name, before=header)
-    return metadata.origin_of(path, name, metadata.parse_timezone(zone), time_from)
+    return metadata.origins_of({name: path}, metadata.parse_timezone(zone), time_from)[name]
 
 
 def start(*arguments, **options):
@@ -62,7 +62,10 @@ def bext(stamp):
     ],
 )
 def test_times_in_names(name, ending):
-    assert metadata.origin_of(Path(name), name).start.isoformat() == f"2024-05-01T06:15:00{ending}"
+    assert (
+        metadata.origins_of({name: Path(name)}, None, "header")[name].start.isoformat()
+        == f"2024-05-01T06:15:00{ending}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_times_in_names(name, ending):
     ],
 )
 def test_other_numbers_are_no_times(name):
-    assert metadata.origin_of(Path(name), name).start is None
+    assert metadata.origins_of({name: Path(name)}, None, "header")[name].start is None
 
 
 @given(
@@ -89,7 +92,9 @@ def test_other_numbers_are_no_times(name):
 )
 def test_any_time_is_read_back_from_a_name(time, form, prefix):
     name = f"{prefix}{time:{form}}.wav"
-    assert metadata.origin_of(Path(name), name).start == time.replace(microsecond=0)
+    assert metadata.origins_of({name: Path(name)}, None, "header")[name].start == time.replace(
+        microsecond=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,9 @@ def test_times_in_headers(name, header, ending):
 def test_a_header_after_sound_of_a_stale_size_is_found():
     path = wav("a.wav", after=guano("Timestamp: 2024-05-01T06:15:00"))
     path.write_bytes(path.read_bytes()[:40] + bytes(4) + path.read_bytes()[44:])
-    assert metadata.origin_of(path, "a.wav").start == datetime(2024, 5, 1, 6, 15)
+    assert metadata.origins_of({"a.wav": path}, None, "header")["a.wav"].start == datetime(
+        2024, 5, 1, 6, 15
+    )
 
 
 def test_header_against_name():
@@ -126,7 +133,7 @@ def test_header_against_name():
     assert start(*piece) == "2024-05-02T05:00:00+00:00"
     assert start(*piece, time_from="name") == "2024-05-02T05:01:00+00:00"
     text = io.StringIO()
-    FilesWriter(text).add(Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(*piece)[:3]), [])
+    FilesWriter(text).add(Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(*piece)), [])
     assert ",ok," in text.getvalue() and "name and header disagree" in text.getvalue()
 
 
@@ -161,7 +168,7 @@ def test_a_time_zone_puts_all_clocks_on_local_time(zone):
     ],
 )
 def test_times_stay_right_across_a_change_of_the_clocks(name, later):
-    recording = Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(name, zone="Europe/Paris")[:3])
+    recording = Recording(Path(), "a", "ok", "", 1, 1, 1, *origin(name, zone="Europe/Paris"))
     assert recording.clock(7_200_000) == later
 
 
@@ -193,10 +200,34 @@ def test_an_unknown_time_zone_is_refused_with_examples(text):
     ],
 )
 def test_sites_are_not_merged_and_days_are_no_sites(name, site):
-    assert metadata.origin_of(Path(name), name).site == site
+    assert metadata.origins_of({name: Path(name)}, None, "header")[name].site == site
 
 
 def test_recorders_that_share_a_folder_are_sites_of_their_own():
     names = [f"{each}_20240501_050000.wav" for each in ("all/POND", "all/FEN", "wood/SMA01")]
     origins = metadata.origins_of({name: Path(name) for name in names}, None, "header")
     assert [each.site for each in origins.values()] == ["all/POND", "all/FEN", "wood"]
+
+
+@pytest.mark.parametrize(
+    ("name", "time"),
+    [
+        ("20240501_121500_AM12.wav", "12:15:00"),
+        ("20240501_120000_AM_03.wav", "12:00:00"),
+        ("20240501_050000_PM01.wav", "05:00:00"),
+        ("2024-05-01 5.00.00 pm.wav", "17:00:00"),
+        ("20240501_0500-0600.wav", "05:00:00"),
+        ("20240501_050000_UTC+5.5.wav", "05:00:00"),
+    ],
+)
+def test_what_follows_a_time_is_not_always_part_of_it(name, time):
+    assert start(name) == f"2024-05-01T{time}"
+
+
+def test_numbered_plots_below_a_year_are_not_taken_for_days_or_months():
+    names = [
+        f"2024/{plot}/202405{day}_050000.wav" for plot in ("01", "02", "05") for day in ("01", "20")
+    ]
+    origins = metadata.origins_of({name: Path(name) for name in names}, None, "header")
+    sites = [each.site for each in origins.values()]
+    assert sites == ["01", "01", "02", "02", "05", "05"]

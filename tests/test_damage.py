@@ -254,3 +254,15 @@ def test_a_file_of_zeros_is_said_to_be_one(header):
     content = wav("a.wav", hiss(0)).read_bytes()[:header] + bytes(100_000)
     with pytest.raises(UnreadableAudio, match="no sound"):
         decode(written("a.wav", content))
+
+
+def test_a_bare_aac_file_without_its_start_has_no_times():
+    content = clean("a.aac")[0]
+    with pytest.raises(UnreadableAudio, match="start is corrupt"):
+        decode(written("b.aac", bytes(3000) + content[3000:]))
+
+
+def test_a_wav_file_joined_to_another_is_not_lost_in_silence():
+    content = write_audio("a.wav", noise(1)).read_bytes()
+    samples, stream = decode(written("b.wav", 2 * content))
+    assert len(samples) == 32_000 and "joined" in stream.damage

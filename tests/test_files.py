@@ -7,7 +7,7 @@ import pytest
 
 from birdnd.audio.decode import UnreadableAudio
 from birdnd.audio.files import find_files, named_recordings
-from birdnd.audio.metadata import origin_of
+from birdnd.audio.metadata import origins_of
 from birdnd.formats import detections
 from tests.recorders import wav
 from tests.support import decode
@@ -26,7 +26,7 @@ def test_links_in_circles_and_pipes_fail_once_each_and_the_rest_go_on():
     os.mkfifo("cards/data")
     assert names() == ["good.wav", "loop", "pipe.wav", "self.wav"]
     for name, reason in {"self.wav": "symbolic links", "pipe.wav": "a pipe or a device"}.items():
-        assert origin_of(Path("cards", name), name) == (None, "", "")
+        assert origins_of({name: Path("cards", name)}, None, "header")[name] == (None, "", "")
         with pytest.raises(UnreadableAudio, match=reason):
             decode(Path("cards", name))
 

@@ -10,8 +10,9 @@ import soundfile
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
-from birdnd.audio.fingerprint import CELLS, Sound, Sounds
+from birdnd.audio.fingerprint import SIZE, Sound, Sounds
 from birdnd.corpus.dataset import NEGATIVE_CLIP, NOCALL_CLIP, UNLABELLED_CLIP
 from tests.support import QUICK, dataset_of, noise, read_csv, songs, write_audio
 
@@ -46,12 +47,12 @@ def test_unlabelled_copies_of_the_corpus_are_left_out(data):
 @given(st.integers(0, 999))
 def test_copies_are_linked_and_others_are_not(seed):
     rng = np.random.default_rng(seed)
-    kinds, prints = rng.integers(8, size=20), rng.integers(-100, 100, (8, CELLS**2))
+    kinds, prints = rng.integers(8, size=20), rng.integers(-100, 100, (8, SIZE))
     sounds = [
         Sound(
             f"{n + 1:x}",
             5 + rng.uniform(0, 0.1),
-            (prints[kind] + rng.integers(-20, 20, CELLS**2)).astype("i1").tobytes(),
+            (prints[kind] + rng.integers(-20, 20, SIZE)).astype("i1").tobytes(),
         )
         for n, kind in enumerate(kinds)
     ]
@@ -135,3 +136,28 @@ def test_without_complete_annotations_only_recall_is_shown(birdnd, model):
     for text in (said, page[page.index("<main>") :].split("data:")[0]):
         assert [word for word in ("recision", "F1", "cmAP", "AUC") if word in text] == []
     assert "Precision" not in page and "Confusions" not in page
+
+
+@pytest.mark.parametrize("padding", [0, 1e-6])
+def test_padded_recordings_from_one_place_are_no_copies(padding):
+    for number in range(12):
+        hum = lfilter([1], [1, -1.6, 0.8], noise(2, seed=number)) / 4
+        sound = np.pad(hum, (0, 96_000)) + padding * noise(5, seed=100 + number)
+        write_audio(f"data/bird{number % 3}/{number}.wav", sound, subtype="FLOAT")
+    assert len(set(dataset_of("data").recording)) == 12
+
+
+def test_a_reviewed_recording_is_not_also_learned_as_unlabelled(birdnd, data):
+    for number in range(2):
+        write_audio(f"cards/{number}.wav", songs("riser", None, seed=60 + number))
+    review(birdnd, "cards", ["0.wav,0,5,riser,0.9,right\n"])
+    dataset = dataset_of(data, "data.reviewed=review", "data.unlabelled=cards")
+    kept = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+    assert {dataset.clips[clip].path.name for clip in kept} == {"1.wav"}
+
+
+def test_clips_that_all_have_a_label_still_say_nothing_of_false_calls(birdnd, model):
+    write_audio("cards/a.wav", songs("riser", "hooter", seed=60))
+    Path("cards/a.txt").write_text("1\t9\triser\n")
+    birdnd("evaluate", "input=cards", "results=found", f"model={model}")
+    assert metrics_of("found")["precision"] is None

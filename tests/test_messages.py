@@ -46,6 +46,14 @@ def test_a_garbled_record_is_mended_as_its_message_says(birdnd, data, name):
     birdnd("tune")
 
 
+def test_an_evaluation_does_without_a_lost_training_curve(birdnd, experiment):
+    for path in OUT.glob("runs/classifier-*/metrics.csv"):
+        path.write_text("")
+    birdnd("evaluate")
+    page = (OUT / "report.html").read_text()
+    assert "Loss of Detector A" in page and "Loss of Classifier" not in page
+
+
 def test_a_cut_checkpoint_costs_only_its_steps(birdnd, data, monkeypatch):
     birdnd("train", "classifier", *QUICK, "out=unbroken")
 

@@ -16,7 +16,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.audio.metadata import origin_of
+from birdnd.audio.metadata import origins_of
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
 from birdnd.formats.text import from_inert, inert
@@ -354,5 +354,5 @@ def test_clock_time_and_site(name, chunk, time, site):
     path = write_audio(name, tone(0.1))
     if chunk:
         path.write_bytes(path.read_bytes() + chunk[0] + struct.pack("<I", len(chunk[1])) + chunk[1])
-    start, found, *_ = origin_of(path, name)
+    start, found, _ = origins_of({name: path}, None, "header")[name]
     assert (start and datetime.isoformat(start), found) == (time, site)

@@ -178,3 +178,24 @@ def test_results_and_metrics_name_their_model(birdnd, experiment, cards):
     before = scorers()
     birdnd("train", "classifier", *QUICK)
     assert len(before) == 1 and len(before | scorers()) == 2
+
+
+def test_nocall_folders_of_one_size_do_not_make_runs_comparable(birdnd, data):
+    for number in range(10):
+        write_audio(f"{'ab'[number % 2]}/{number // 2}.wav", noise(3, seed=number))
+    assert (
+        "cannot be compared" in birdnd("train", "classifier", "-m", *QUICK, "data.nocall=a,b").err
+    )
+
+
+def test_smoothed_scores_are_another_scorers(predict, cards):
+    def scorer(*keys):
+        predict(*keys)
+        return json.loads(Path("found/settings.json").read_text())["scorer"]
+
+    Path("t.csv").write_text(f"species,threshold,model\nriser,0.9,{scorer()}\n")
+    assert scorer("predict.smooth=0.3") != scorer("predict.thresholds=t.csv")
+    predict("predict.smooth=0.3", "predict.thresholds=t.csv", status=2)
+    assert "Drop predict.smooth" in predict.said.err
+    Path("t.csv").write_text("species,threshold,model,reviewed\nriser,1,v2,yes\n")
+    assert list(predict("predict.thresholds=t.csv")[0].species) == ["hooter"]

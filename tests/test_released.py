@@ -135,3 +135,17 @@ def test_the_review_gives_its_thresholds_and_windows(birdnd):
     assert set(read_csv("then" / folder / "windows.csv").file) <= set(
         read_csv(folder / "windows.csv").file
     )
+
+
+def test_the_command_to_train_again_keeps_its_steps_and_gains_field_thresholds(birdnd):
+    windows = OUT / "review/windows.csv"
+    windows.write_text(windows.read_text(), encoding="utf-8-sig", newline="\r\n")
+    said = birdnd("review").out
+    assert "classifier.train.steps=400" in said and "detector.train.steps=30" in said
+    assert "nocall_share" not in said
+
+
+def test_its_submission_outside_an_experiment_is_birdnds_own(birdnd):
+    Path("entry").mkdir()
+    (OUT / "submission.csv").rename("entry/submission.csv")
+    birdnd("predict", "--submission", f"model={MODEL}", "out=entry")

@@ -230,7 +230,12 @@ class AudioStream:
             if reader.format == "mp3":
                 yield from self._mpeg_blocks(view)
                 return
-            if reader.format == "aac" and 0 < (end := intact_end(view)) < view.size:
+            if reader.format == "aac" and (end := intact_end(view)) < view.size:
+                if not end:
+                    raise UnreadableAudio(
+                        "its start is corrupt, so no time in it is known; "
+                        "convert it to WAV to use its sound anyway"
+                    )
                 yield from self._ffmpeg_blocks(view.cut(range(end)))
                 rest = view.content_end(end) - end
                 if rest > 0 and not TAG.match(view.at(end, 11)):

@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 
 from birdnd.arrays import Floats, Integers
 from birdnd.audio.decode import AudioStream, UnreadableAudio
-from birdnd.audio.mel import LogMel, mel_blocks
+from birdnd.audio.mel import SILENCE, LogMel, mel_blocks
 from birdnd.settings import MelSettings
 from birdnd.storage import StoredArrays, content_hash
 
 CELLS = 24
+SIZE = (CELLS - 1) * CELLS
 # Encoders pad, and cut off the top bands.
 LENGTH_TOLERANCE_S, LOWER_BANDS = 0.15, 0.75
-MOST_FRAMES = 3000
-LEAST_CORRELATION = 0.9
+FEWEST_FRAMES, MOST_FRAMES = 8, 3000
+# Other recordings from one place reach about 0.2. Copies in lossy formats mostly pass 0.8.
+LEAST_CORRELATION = 0.6
 # Among many recordings of one length, every so many cells are compared first, more loosely.
-SKETCH_STRIDE, LEAST_SKETCH_CORRELATION = 7, 0.7
+SKETCH_STRIDE, LEAST_SKETCH_CORRELATION = 7, 0.4
 ROWS_AT_ONCE = 256
 
 
@@ -50,15 +52,21 @@ def read_sound(path: Path, mel: MelSettings, channel: int | None) -> Sound:
 
 
 def fingerprint(frames: LogMel) -> bytes:
-    """A coarse spectrogram of a recording's start, less what is steady in time or frequency."""
-    cells = np.exp(frames[:MOST_FRAMES, : int(LOWER_BANDS * frames.shape[1])], dtype=np.float32)
+    """How a coarse spectrogram of a recording's start changes from moment to moment.
+
+    What is steady tells only of the place, and digital silence only of how the file was padded.
+    """
+    frames = frames[:MOST_FRAMES]
+    frames = frames[frames.max(axis=1) > SILENCE]
+    if len(frames) < FEWEST_FRAMES:
+        return b""
+    cells = np.exp(frames[:, : int(LOWER_BANDS * frames.shape[1])], dtype=np.float32)
     for axis in (0, 1):
         edges = np.linspace(0, cells.shape[axis], CELLS, endpoint=False).astype(np.intp)
         cells = np.add.reduceat(cells, edges, axis) / np.expand_dims(
             np.diff(edges, append=cells.shape[axis]).clip(min=1), 1 - axis
         )
-    cells = np.log(cells)
-    cells -= np.median(cells, axis=0)
+    cells = np.diff(np.log(cells), axis=0)
     cells -= np.median(cells, axis=1, keepdims=True)
     # Squashed, so that one loud call cannot make two recordings alike.
     signs = np.tanh(cells / (np.median(np.abs(cells)) + 1e-3))
@@ -75,11 +83,11 @@ class Sounds(StoredArrays):
 
     @classmethod
     def of(cls, recordings: Sequence[Sound]) -> "Sounds":
-        prints = b"".join(each.ljust(CELLS**2, b"\0") for *_, each in recordings)
+        prints = b"".join(each.ljust(SIZE, b"\0") for *_, each in recordings)
         return cls(
             np.array([int(content or "0", 16) for content, *_ in recordings], np.uint64),
             np.array([duration_s for _, duration_s, _ in recordings], np.float64),
-            np.frombuffer(prints, np.int8).reshape(-1, CELLS**2),
+            np.frombuffer(prints, np.int8).reshape(-1, SIZE),
         )
 
     def first_copies(self) -> Integers:

@@ -1,6 +1,5 @@
 """When and where a recording was made, as far as the recorder or the path tells."""
 
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
@@ -9,7 +8,7 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from birdnd.audio.container import open_container
-from birdnd.audio.sites import site_of
+from birdnd.audio.sites import Filed, sites_of
 from birdnd.audio.times import NamedTime, fixed_zone, time_in_name, times_in_header
 from birdnd.errors import InputError, suggestion
 
@@ -26,7 +25,6 @@ class Origin(NamedTuple):
     start: datetime | None
     site: str
     clock_note: str
-    recorder: str
 
 
 def parse_timezone(text: str | None) -> tzinfo | None:
@@ -43,25 +41,17 @@ def parse_timezone(text: str | None) -> tzinfo | None:
 def origins_of(
     paths: Mapping[str, Path], zone: tzinfo | None, time_from: Literal["header", "name"]
 ) -> dict[str, Origin]:
-    """Recorders that share a folder may have stood far apart, so each is a site of its own."""
-    origins = {name: origin_of(path, name, zone, time_from) for name, path in paths.items()}
-    placed = {(each.site, each.recorder) for each in origins.values() if each.recorder}
-    recorders = Counter(site for site, _ in placed)
+    """`paths` are by their name below the input folder."""
+    read = {name: _read(path, name, zone, time_from) for name, path in paths.items()}
+    sites = sites_of([filed for _, filed in read.values()])
     return {
-        name: each._replace(site=f"{each.site}/{each.recorder}")
-        if each.recorder and recorders[each.site] > 1
-        else each
-        for name, each in origins.items()
+        name: origin._replace(site=origin.site or site)
+        for (name, (origin, _)), site in zip(read.items(), sites, strict=True)
     }
 
 
-def origin_of(
-    path: Path,
-    name: str,
-    zone: tzinfo | None = None,
-    time_from: Literal["header", "name"] = "header",
-) -> Origin:
-    """`name` is the path below the input folder."""
+def _read(path: Path, name: str, zone: tzinfo | None, time_from: str) -> tuple[Origin, Filed]:
+    """The origin has a site only if the header names one."""
     stamps: list[datetime] = []
     site = ""
     with suppress(OSError), open_container(path) as container:
@@ -71,8 +61,7 @@ def origin_of(
         site = next((value for key, value in fields if key.split("|")[-1] == "Site Name"), "")
     named = time_in_name(path)
     written = [*stamps, named.time] if named else stamps
-    folders, prefix = PurePosixPath(name).parts[:-1], named.prefix if named else ""
-    site, recorder = (site, "") if site else site_of(folders, prefix, written)
+    filed = Filed(PurePosixPath(name).parts[:-1], named.prefix if named else "", written)
     start, note = _start(stamps, named, zone, time_from)
     if start and zone:
         if not start.tzinfo:
@@ -81,7 +70,7 @@ def origin_of(
                 doubt = "it starts while the clocks change, so the earlier offset was assumed"
                 note = "; ".join(filter(None, (note, doubt)))
         start = start.astimezone(UTC).astimezone(zone)
-    return Origin(start, site, note, recorder)
+    return Origin(start, site, note), filed
 
 
 def _start(

@@ -143,6 +143,8 @@ class ChunkedFile:
             end = view.content_end(min(first, view.size))
         elif self._ends_there(stated.end, end):
             self._confuses_decoders = end < view.size
+            if any(chunk.name in (b"RIFF", b"RF64") for chunk in self._following(stated.end)):
+                self.damage = "another WAV file is joined to its end, and was not read"
             return stated
         metadata = self._metadata_before(end, first)
         self.damage = WRONG_SIZE

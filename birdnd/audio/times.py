@@ -19,8 +19,9 @@ _BETWEEN = r"(?P<between>[-_T$ .]|_T|__|_-_| - | at |-birdnet-(?:RTSP_\d+-)?)"
 _HOURS = r"(?:0\d|1[0-4])"
 _END = (
     r"(?:(?:[.,]|_(?=\d{3}$)|(?=\d{3}[+-]\d{4}))(?P<fraction>\d{1,9})(?![\dA-F]))?(?!\d)"
-    r"(?:[ _]?(?P<half>[AP]M)(?![A-Za-z]))?"
-    rf"(?:[ _]?\(?(?P<zone>(?:UTC|GMT)(?:[+-]\d\d?(?::?\d\d)?)?|[+-]{_HOURS}[:_]?(?:00|30|45)"
+    r"(?:[ _]?(?P<half>(?i:[AP]M))(?![A-Za-z\d]))?"
+    rf"(?:[ _]?\(?(?P<zone>(?:UTC|GMT)(?:[+-]\d\d?(?::?\d\d)?|(?![+-]))"
+    rf"|[+-]{_HOURS}[:_]?(?:00|30|45)"
     rf"|(?<=\d)(?:Z|[+-]{_HOURS}))(?![A-Za-z\d]|\.\d))?"
 )
 # In falling order of trust. Digits without a separator must stand alone, unlike those in a hash.
@@ -86,6 +87,16 @@ def time_in_name(path: PurePath) -> NamedTime | None:
             # Outside ISO 8601, an ending such as -01 counts the parts of a recording.
             if re.fullmatch(r"-\d\d", fields["zone"] or "") and fields.get("between") != "T":
                 fields["zone"] = None
+            # In 0500-0600, the second number is when the recording ends.
+            if (
+                "second" not in fields
+                and fields["between"] != "T"
+                and (fields["zone"] or "").startswith("-")
+            ):
+                fields["zone"] = None
+            # Recorders pack their times and count to 24, so AM there is the start of a unit's name.
+            if match.end("hour") == match.start("minute"):
+                fields["half"] = None
             time = _time(fields)
             if time and (len(fields["year"]) == 4 or time.year <= latest_year):
                 return NamedTime(time, stem[: match.start()], 1 if "second" in fields else 60)
@@ -110,7 +121,7 @@ def _time(fields: dict[str, str | None]) -> datetime | None:
     )
     year += 2000 * (len(fields["year"] or "") == 2)
     if (half := fields.get("half")) and 1 <= hour <= 12:
-        hour = hour % 12 + 12 * (half == "PM")
+        hour = hour % 12 + 12 * (half.upper() == "PM")
     # 24:00:00 is the end of the day.
     if not 1900 <= year < 2100 or max(minute, second) > 59 or (hour, minute, second) > (24, 0, 0):
         return None

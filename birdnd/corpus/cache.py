@@ -32,7 +32,7 @@ from birdnd.terminal import progress_bar
 from birdnd.versions import version_of
 
 # Raise this when a decoder would give other samples, or the index changes.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 LOCK_TIMEOUT_S = 600
 INDEX_NAME = "index.sqlite"
 SPOOL_BYTES = 8 << 20
@@ -205,14 +205,14 @@ class MelCache:
             return [(path, str(error))]
         frame_count = spool.tell() // self._frame_bytes
         spool.seek(0)
-        total, activity, start = hashlib.sha256(), b"", b""
+        total, activity, start = hashlib.sha256(), b"", None
         while chunk := bytearray(spool.read(ACTIVITY_FRAMES * self._frame_bytes)):
             frames = np.frombuffer(chunk, np.float16).reshape(-1, self.mel.bands)
             total.update(chunk)
             activity += slot_activity(frames).tobytes()
-            start = start or fingerprint(frames)
+            start = fingerprint(frames) if start is None else start
         spool.seek(0)
-        sound = Sound(known.content, stream.length / stream.sample_rate, start)
+        sound = Sound(known.content, stream.length / stream.sample_rate, start or b"")
         entry = Entry(0, frame_count, *sound, total.hexdigest()[:16], stream.damage, activity)
         return [(path, known._replace(entry=entry, frames=spool))]
 

@@ -138,7 +138,7 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
             problems[clip.path] = f"used in part: {late}"
     # A field folder may hold copies of the corpus, and held-out clips must not come in that way.
     copies = Copies([piece.clip for piece in labelled + noise + unlabelled], entries, cache)
-    known = {copies.own(piece.clip) for piece in labelled + noise}
+    known = {of(piece.clip) for piece in labelled + noise for of in (copies.own, copies.origin)}
     unlabelled = [piece for piece in unlabelled if copies.own(piece.clip) not in known]
     unlabelled = sample_windows(
         unlabelled, settings.mel, MOST_UNLABELLED_WINDOWS, settings.split.seed

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from birdnd.audio.fingerprint import Sounds
 from birdnd.errors import InputError, some_of
 from birdnd.models.model_file import CLASSIFIER, NETWORK, Weights, digest_weights, weights_of
 from birdnd.nocall.methods import Scope
@@ -60,7 +61,7 @@ class RunConfig(Recipe):
     refit: RefitSettings | None = None
     fold: int | None = None
     members: tuple[str, ...] = ()
-    automatic: tuple[str, ...] = ("steps",)
+    automatic: tuple[str, ...] = ()
     versions: Versions = FORMAT_1
     # Format 1 heard a window whole, where its pieces did not fill one.
     overlaps_pieces: bool = False
@@ -225,6 +226,16 @@ class Run:
             raise damaged_run(self.folder.weights)
         return weights
 
+    def learned_from(self) -> Sounds | None:
+        path = self.folder.learned_from
+        try:
+            return Sounds.read(path) if path.exists() else None
+        except InputError as error:
+            raise InputError(
+                f"{path} is damaged. Run the same training command again, which writes it anew "
+                "without training."
+            ) from error
+
     def members(self) -> list["Run"]:
         folders = [RunFolder(self.folder.path.with_name(name)) for name in self.config.members]
         if lost := [each.path for each in folders if not each.result.is_file()]:
@@ -284,11 +295,13 @@ def finished_runs(out: Path, kind: str) -> list[Run]:
 
 def by_validation(runs: Iterable[Run]) -> list[list[Run]]:
     """Sets of runs that can be ranked, the one validated on the most recordings first."""
-    sets: dict[tuple[int, str], list[Run]] = defaultdict(list)
+    sets: dict[tuple[int, str, bytes], list[Run]] = defaultdict(list)
     for run in runs:
         validation = run.validation()
         recordings = np.unique(validation.recording[validation.recording >= 0])
-        sets[-len(recordings), validation.material].append(run)
+        sounds = run.learned_from()
+        files = sounds.content.tobytes() if sounds else b""
+        sets[-len(recordings), validation.material, files].append(run)
     return [sets[key] for key in sorted(sets, key=lambda key: key[0])]
 
 

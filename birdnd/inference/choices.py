@@ -68,6 +68,7 @@ def apply_choices(
 ) -> Decision:
     """`keys` are the `model_keys` of the command, for a remedy to repeat."""
     finder = SpeciesFinder(info)
+    decision = decision.model_copy(update={"smoothing": choices.smooth})
     scores = (
         {}
         if choices.threshold is None
@@ -86,9 +87,7 @@ def apply_choices(
     wanted = None
     if choices.species:
         wanted = set().union(*finder.require(listed_species(choices.species), choices.species))
-    return chosen_decision(decision, scores, wanted).model_copy(
-        update={"smoothing": choices.smooth}
-    )
+    return chosen_decision(decision, scores, wanted)
 
 
 def _require_same_model(
@@ -96,7 +95,10 @@ def _require_same_model(
 ) -> None:
     """Each training spreads its scores differently. A person's own rows name no model."""
     models = table.optional("model")
-    is_unnamed = ((models == "") & (table.optional("reviewed") != "")).any()
+    models = models.where(models.str.fullmatch(r"m[0-9a-f]{12}"), "")
+    is_unnamed = (
+        (models == "") & (table.optional("precision_at_least") + table.optional("above") != "")
+    ).any()
     # A review of format 1 names no model, and cannot be for one that was trained since.
     is_foreign = not set(models) <= {"", info.scorer(decision)} or (
         is_unnamed and info.learned_from_digest
@@ -112,6 +114,11 @@ def _require_same_model(
         remedy = (
             f"Use the {THRESHOLDS_NAME} that this makes from the stored verdicts, adding "
             f"review.folder= if they are elsewhere:\n  {command('review', *precision, *keys)}"
+        )
+    if is_foreign and decision.smoothing:
+        raise InputError(
+            f"The thresholds in {table.path} are for scores that are not smoothed. "
+            "Drop predict.smooth=."
         )
     if is_foreign:
         raise InputError(f"The thresholds in {table.path} are for another model. {remedy}")

@@ -113,8 +113,7 @@ def write_outputs(
 
         for name, file, pieces in files:
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            start, site, clock_note, _ = origins[name]
-            recording = Recording(file.path, name, *facts, start, site, clock_note)
+            recording = Recording(file.path, name, *facts, *origins[name])
             report.add(recording)
             detections = []
             for verdicts in pieces:

@@ -120,7 +120,7 @@ class ModelInfo(Frozen):
     def scorer(self, decision: Decision) -> str:
         """Names what produced a score. A spreadsheet takes it for no number."""
         weights = self.weights_digest if decision.rule == "soft" else self.classifier_digest
-        return f"m{digest([weights, decision.rule == 'soft'])}"
+        return f"m{digest([weights, decision.rule == 'soft', decision.smoothing or None])}"
 
     def shares_trunk(self, part: str) -> bool:
         return not self.parts[part].backbone and self.detector != "loudness"
@@ -224,8 +224,9 @@ def _described(description: Any, path: Path) -> ModelInfo:
             f"reads up to {FORMAT_VERSION}. Upgrade birdnd."
         )
     if description["format_version"] == 1:
-        # Its one set of thresholds serves field audio too.
-        description["tune"]["field_nocall_share"] = description["tune"]["nocall_share"]
+        # For when it is next tuned. A share that the user chose holds for field audio too.
+        share = description["tune"]["nocall_share"]
+        description["tune"]["field_nocall_share"] = {0.55: 0.95}.get(share, share)
         # Where its pieces did not fill a window, it heard the window whole.
         window = description["mel"]["window_frames"]
         for part in description["parts"].values():

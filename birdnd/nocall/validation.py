@@ -46,9 +46,11 @@ class Validation(StoredArrays):
 
     @property
     def material(self) -> str:
-        """Equal for runs that were validated on the same recordings. Only those can be ranked."""
+        """Equal for runs on the same files that were validated alike. Only those can be ranked."""
         real = (self.recording >= 0) & (self.kind != Kind.STRANGER)
-        rows = np.column_stack([self.recording, self.kind, self.fold])[real]
+        rows = np.column_stack([self.recording, self.kind, self.fold, self.source.argmax(axis=1)])[
+            real
+        ]
         return digest(np.unique(rows, axis=0).tolist())
 
     def evidence(

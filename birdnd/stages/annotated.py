@@ -9,7 +9,13 @@ from birdnd.audio.files import require_audio
 from birdnd.corpus.annotated import HOW_TO_ANNOTATE, read_annotations
 from birdnd.corpus.label_files import annotation_files, unused_notes
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import Selection, is_species, label_windows, past_the_end
+from birdnd.formats.annotations import (
+    NOCALL_LABELS,
+    Selection,
+    is_species,
+    label_windows,
+    past_the_end,
+)
 from birdnd.inference.choices import SpeciesFinder
 from birdnd.models.model_file import Model, ModelInfo
 from birdnd.nocall.decision import Decision
@@ -118,12 +124,15 @@ def _line_up(
     remedy = "If everything outside the selections is nocall, say so with data.complete=true."
     if not places:
         raise InputError(f"No window of {source} has a label. {remedy}")
+    # Someone who has labelled every window, the empty ones too, has left nothing unmarked.
+    labels = {each.label.casefold() for own in annotated.values() for each in own}
+    is_exhaustive = not unannotated and not labels.isdisjoint(NOCALL_LABELS)
     # Kaggle's own soundscape labels are its answers for the rows that they list.
-    is_complete = not unannotated or not settings.input
+    is_complete = complete or is_exhaustive or not settings.input
     if not is_complete:
         warn(
-            f"{unannotated} windows have no label, so false calls cannot be counted, and only "
-            f"recall is measured. {remedy}"
+            f"{unannotated} windows have no label. Since not every bird may be marked, false calls "
+            f"cannot be counted, and only recall is measured. {remedy}"
         )
     elif unannotated:
         warn(f"{unannotated} windows have no row in the labels, and are left out.")

@@ -17,7 +17,6 @@ from birdnd.experiment.runs import INCOMPARABLE, SHARED_FOLDS, by_validation, fi
 from birdnd.formats.kaggle import read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
-from birdnd.inference.overlap import trained_on
 from birdnd.inference.rows import answer_rows, score_test_files
 from birdnd.nocall.decision import ungated_calls
 from birdnd.nocall.gain import f1_change, nocall_auc, share_gone
@@ -26,6 +25,7 @@ from birdnd.ownership import publishing, require_own
 from birdnd.report.comparison_plot import plot_comparison
 from birdnd.settings import Settings
 from birdnd.stages.evaluate import against_answers, answers_path
+from birdnd.stages.leakage import heard_in_training
 from birdnd.stages.tune import assemble, for_prediction
 from birdnd.terminal import say, show_table, warn, warn_of_files
 
@@ -156,7 +156,7 @@ def _add_test_figures(entry: _Entry) -> dict[Path, str]:
     everywhere = plain.decision.model_copy(update={"rule": "soft"})
     engine = Engine(model, everywhere, settings.device, settings.predict.engine)
     files = list(score_test_files(engine, test, settings.predict.channel))
-    heard_before = trained_on(model, test.files, settings.predict.channel)
+    heard_before = heard_in_training(model, settings, test.files)
     layout = settings.submission.format or test.default_format()
     for cells, tuned, plain in entry.rows:
         with_gate, without = (

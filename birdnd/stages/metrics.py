@@ -108,17 +108,14 @@ def _detector_views(
 
 def _losses(out: Path, info: ModelInfo) -> dict[str, Floats]:
     """Of the model's first few networks, where their runs are in this experiment."""
-    paths = {
-        part: run_folder(out, each.run).metrics
-        for part, each in list(info.parts.items())[:MOST_CURVES]
-    }
-    return {
-        part.capitalize() if not info.parts[part].scopes else f"Detector {part}": pd.read_csv(
-            path
-        ).loss.to_numpy()
-        for part, path in paths.items()
-        if path.is_file()
-    }
+    curves = {}
+    for name, part in list(info.parts.items())[:MOST_CURVES]:
+        with suppress(InputError, FileNotFoundError):
+            losses = read_table(run_folder(out, part.run).metrics).column("loss")
+            values = pd.to_numeric(losses, errors="coerce").dropna().to_numpy()
+            if len(values):
+                curves[f"Detector {name}" if part.scopes else name.capitalize()] = values
+    return curves
 
 
 def _doubts(audit: Path) -> list[list[str]]:

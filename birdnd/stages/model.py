@@ -32,8 +32,11 @@ def open_model(
     asked = {name: value for name, value in settings.tune if f"tune.{name}" in typed}
     if "preset" in typed:
         asked["ensemble"] = settings.tune.ensemble
-    wanted = info.tune.model_copy(update=asked)
-    serving = _serving(info.tune, wanted, purpose)
+    # Format 1 has one set of thresholds.
+    shares = {} if info.field_decisions else {"field_nocall_share": info.tune.nocall_share}
+    tuned = info.tune.model_copy(update=shares)
+    wanted = tuned.model_copy(update=asked)
+    serving = _serving(tuned, wanted, purpose)
     rule = settings.gate.rule if "gate.rule" in typed else info.gate.rule
     method = settings.gate.detector
     # Without a detector there may still be others to be had, if `tune` was held to one method.
@@ -42,7 +45,7 @@ def open_model(
     gate = GateSettings(rule=rule, detector=method if other_method else info.gate.detector)
     if not serving or other_method:
         if classifier is None:
-            held = f"detector={info.detector}" if other_method else info.tune
+            held = f"detector={info.detector}" if other_method else tuned
             raise InputError(
                 f"{settings.model} was tuned for {held}, and is only read here. "
                 "Run `birdnd tune` in its experiment to change that."

@@ -28,7 +28,8 @@ from birdnd.stages.recipe import recipe_keys
 from birdnd.stages.review_thresholds import findings_of, show_findings, write_thresholds
 from birdnd.terminal import say, warn, warn_of_files
 
-# These would hide the model's own thresholds.
+# These would hide the model's own thresholds. A window that is cut out has no neighbours to
+# be smoothed with, so the thresholds are always for plain scores.
 CHOICES = ("predict.threshold", "predict.thresholds", "predict.species", "predict.smooth")
 
 

@@ -42,14 +42,14 @@ def main(jobs: Sequence[Job]) -> bool:
 
 def check_submission_path(settings: Settings, typed: Collection[str]) -> None:
     path = settings.submission.path
-    if "submission.path" in typed and _may_be_of_format_1(path, settings):
+    if ("submission.path" in typed or "model" in typed) and _may_be_of_format_1(path, settings):
         # With no digest, it is kept aside before it is replaced.
         adopt(path.parent, [(path.name, "")])
     require_own(path.parent, [path.name])
 
 
 def _may_be_of_format_1(path: Path, settings: Settings) -> bool:
-    """That left no record of submissions at a path of the user's choosing."""
+    """That left no record of submissions outside an experiment."""
     is_answers = settings.labels and settings.labels.resolve() == path.resolve()
     if is_answers or path.name in (SAMPLE_NAME, "solution.csv", "test.csv") or not path.is_file():
         return False

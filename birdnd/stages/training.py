@@ -131,6 +131,10 @@ def plan_training(
     data, is_classifier = settings.data, part == CLASSIFIER
     teacher = settings.teacher if is_classifier and settings.teacher.file else None
     stages = [stage for stage in FORMAT_1 if stage != "detectors" or not is_classifier]
+    versions = FORMAT_1 | {stage: version_of(stage) for stage in stages}
+    if len(dataset.species) == 1:
+        # Format 1 neither calibrated nor truly validated these.
+        versions["training"] += ", one species"
     config = RunConfig(
         **recipe,
         dataset=dataset.name,
@@ -142,7 +146,7 @@ def plan_training(
         detector=None if is_classifier else settings.detector,
         teacher=teacher,
         automatic=tuple(name for name in ("steps", "lr") if getattr(settings.train, name) is None),
-        versions=FORMAT_1 | {stage: version_of(stage) for stage in stages},
+        versions=versions,
         overlaps_pieces=bool(
             settings.mel.window_frames % recipe["train"].crop_frames(settings.mel)
         ),

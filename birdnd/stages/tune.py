@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from birdnd.audio.fingerprint import Sounds
 from birdnd.config import Job
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.gates import Gate, best_gates
@@ -171,8 +170,7 @@ def assemble(
         tune=settings.tune,
         versions=gate.classifier.config.versions,
     )
-    sounds = gate.classifier.folder.learned_from
-    return Model(info, weights, Sounds.read(sounds) if sounds.exists() else None)
+    return Model(info, weights, gate.classifier.learned_from())
 
 
 def _auto_rule(settings: Settings, gate: Gate, tuned: Sequence[Tuned]) -> Rule:

@@ -68,10 +68,7 @@ class Trainer:
             config = config.model_copy(update={"refit": refit})
             if refit.pseudo_labels:
                 config = config.model_copy(update={"unlabelled": dataset.unlabelled_name})
-        run = self._one(config, dataset, parent, members)
-        if team.leads() and not config.detector:
-            dataset.learned_from.write(run.folder.learned_from)
-        return run
+        return self._one(config, dataset, parent, members)
 
     def folds(
         self, config: RunConfig, dataset: Dataset, refit: RefitSettings, parent: Run | None = None
@@ -112,8 +109,12 @@ class Trainer:
             elif config.fold is None:
                 say(f"{name} is already trained")
             team.wait()
-            for leftover in [folder.checkpoint, *folder.path.glob(f".*{PARTIAL_SUFFIX}")]:
-                leftover.unlink(missing_ok=True)
+            if team.leads():
+                for leftover in [folder.checkpoint, *folder.path.glob(f".*{PARTIAL_SUFFIX}")]:
+                    leftover.unlink(missing_ok=True)
+                # Also for a run that was trained already, since format 1 lacks it.
+                if not config.detector and config.fold is None:
+                    dataset.learned_from.write(folder.learned_from)
         return Run.read(folder)
 
     def _train(

@@ -133,7 +133,7 @@ def plan_training(
     stages = [stage for stage in FORMAT_1 if stage != "detectors" or not is_classifier]
     versions = FORMAT_1 | {stage: version_of(stage) for stage in stages}
     if len(dataset.species) == 1:
-        # Format 1 neither calibrated nor truly validated these.
+        # Format 1 scored these against strangers that could never draw a call.
         versions["training"] += ", one species"
     config = RunConfig(
         **recipe,

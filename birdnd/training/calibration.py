@@ -45,9 +45,11 @@ class Probe:
 
 
 def false_level(logits: Floats, own: Flags, quantile: float) -> float:
-    """How high the hardest of each set scores. Outputs for its `own` species do not count,
-    unless it has no others."""
-    struck = np.where(own & ~own.all(axis=1, keepdims=True), IMPOSSIBLE, logits)
+    """How high the hardest of each set scores. Outputs for its `own` species do not count.
+
+    The final network has learned the bird behind a disguise, so it would score those too high.
+    """
+    struck = np.where(own, IMPOSSIBLE, logits)
     hardest = struck.reshape(len(logits) // len(DISGUISES), -1).max(axis=1)
     return float(np.quantile(hardest, quantile))
 

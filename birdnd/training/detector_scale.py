@@ -23,13 +23,14 @@ def fold_offsets(
 ) -> tuple[float, ...]:
     """What to add to each fold's outlier logits, for it to score its strangers as `final` does."""
     probe = Probe(store, DETECTOR_SETS)
-    if not len(probe.chosen):
-        return ()
     joined, own = Validation.joined(folds), is_normal(probe.source, scopes)
+    foreign = ~own.all(axis=1)
+    if not foreign.any():
+        return ()
     theirs, ours = joined.logits[probe.chosen], probe.scored_by(final)
     offsets = []
     for fold in folds:
-        rows = np.flatnonzero(joined.fold[probe.chosen] == fold.fold[0])
+        rows = np.flatnonzero(foreign & (joined.fold[probe.chosen] == fold.fold[0]))
         # The probe's level is for logits of presence, and these are of absence.
         levels = [
             false_level(-each[rows], own[rows], MEDIAN) if len(rows) else 0

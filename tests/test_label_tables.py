@@ -10,10 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from birdnd.corpus import matching
+from birdnd.corpus.annotated import read_annotations
+from birdnd.corpus.label_files import annotation_files
 from birdnd.corpus.sources import list_sources
 from birdnd.errors import InputError
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.raven import HEADER
+from birdnd.formats.species_lists import listed_species
 from tests.support import SMALL_MEL, noise, read_csv, settings_of, songs, write_audio
 
 ROOT = Path("birds")
@@ -67,11 +70,16 @@ def notes(*keys):
         ("Species|Annotation", ["wren|song", "owl|call", "|call"], "Species"),
         ("Annotation|Common Name", ["song|wren", "call|owl", "alarm call|"], "Common Name"),
         ("Vogel|Notes|Peak Freq (Hz)|Annotation", ["wren|far|1.5|", "owl||2|", "|x|3|"], "Vogel"),
-        ("Annotation|Call Type|Who", ["wren|a|Al", "owl|b|Al", "|c|Al"], "Annotation"),
+        (
+            "Annotation|Call Type|Who",
+            ["wren|song|Al", "owl|alarm call|Al", "|call|Al"],
+            "Annotation",
+        ),
         ("Common Name|Species Code", ["Wren|wren", "Owl|owl", "|"], "Species Code"),
         ("Species|Confidence", ["wren|high", "owl|low", "|low"], "Species"),
         ("Species|Score", ["wren|3", "owl|1", "|"], "Species"),
-        ("Bird species heard|Mood", ["wren|a", "owl|b", "|c"], "Bird species heard"),
+        ("Bird species heard|Mood", ["wren|a", "owl|", "|"], "Bird species heard"),
+        ("Annotation|Notes|Clip", ["wren|a|1.wav", "owl|b|2.wav", "|c|3.wav"], "Annotation"),
     ],
 )
 def test_the_label_column_is_found_and_printed(capsys, columns, rows, column):
@@ -91,6 +99,11 @@ def test_the_label_column_is_found_and_printed(capsys, columns, rows, column):
         ("Species Code|Species", ["wren|passerine", "owl|passerine"]),
         ("Vogel|Species", ["wren|", "owl|"]),
         ("Annotation|Species", ["wren|juvenile", "owl|"]),
+        ("Vogel|Other species", ["wren|jay", "owl|"]),
+        ("Vogel|Other species", ["wren|jay", "owl|tit"]),
+        ("Sound type|Who", ["wren|JS", "owl|JS"]),
+        ("Vocalization Type|Tags", ["wren|faint", "owl|"]),
+        ("Sound type|Annotation", ["wren|faint", "owl|faint"]),
     ],
 )
 def test_a_doubtful_label_column_is_asked_for(columns, rows):
@@ -362,3 +375,171 @@ def test_evaluation_takes_the_named_column_and_both_species_of_a_cell(birdnd, mo
     assert "column Vogel" in birdnd(*keys, "data.label_column=Vogel").out
     rows = read_csv("found/metrics_by_species.csv").set_index("species").rows
     assert list(rows[["riser", "hooter", "piper"]]) == ["1", "1", "1"]
+
+
+def test_species_with_their_kind_of_sound_are_not_passed_over_for_a_plot():
+    annotate("a", "Bird|Plot", "wren song|P1", "robin call|P1")
+    with pytest.raises(InputError, match=r"'data.label_column=Bird'"):
+        listing()
+
+
+@pytest.mark.parametrize(
+    ("table", "text"),
+    [
+        ("labels.csv", "file,start,end,species\nA/{}x.wav,1,2,wren"),
+        ("labels.csv", "file,start,end,species\nD:\\cards\\A\\{}x.wav,1,2,wren"),
+        ("tables/x.csv", "file,start,end,species\nA/{}x.wav,1,2,wren"),
+        ("A/{}x.txt", "1\t2\twren"),
+        ("tables/A/{}x.txt", "1\t2\twren"),
+    ],
+)
+@pytest.mark.parametrize("inner", ["", "Data/"])
+@pytest.mark.parametrize("sites", ["B", "BC"])
+def test_a_sites_labels_never_go_to_another_sites_namesake(table, text, inner, sites):
+    audio(f"A/{inner}y.wav", *(f"{site}/{inner}x.wav" for site in sites))
+    write(f"A/{inner}y.txt", "3\t4\towl")
+    write(table.format(inner), text.format(inner))
+    assert spans("data.layout=annotations") == {f"A/{inner}y.wav": [(3, 4, "owl")]}
+    assert len(listing("data.layout=annotations").missing) == 1
+
+
+def matched(labels, *recordings):
+    found = read_annotations(
+        annotation_files(ROOT / labels, True), [ROOT / r for r in recordings], None
+    )
+    return [each.label for own in found.selections.values() for each in own]
+
+
+@pytest.mark.parametrize("start", ["", "{}/"])
+def test_labels_of_a_site_outside_the_input_stay_there(start):
+    audio("A/x.wav")
+    audio("B/x.wav", seconds=2)
+    write("labels.csv", f"file,start,end,species\n{start.format(ROOT.absolute())}A/x.wav,0,1,wren")
+    assert matched("labels.csv", "B/x.wav") == [] and matched("labels.csv", "A/x.wav") == ["wren"]
+
+
+def test_tables_kept_apart_or_made_before_a_copy_still_match():
+    audio("cards/x.wav", "copy/x.wav", "converted/x.flac", "downloads/tune.wav")
+    write("downloads/x.txt", "0\t1\towl")
+    assert matched("downloads", "cards/x.wav") == ["owl"]
+    raven("tables/x", "Begin Path|Species", f"0|1|{ROOT.absolute() / 'cards/x.wav'}|wren")
+    assert matched("tables", "copy/x.wav") == matched("tables", "converted/x.flac") == ["wren"]
+
+
+def test_a_second_annotators_table_counts_too():
+    audio("s/a.wav")
+    write("s/a.txt", "1\t2\twren")
+    raven("observer2/a", "Species", "3|4|owl")
+    assert sorted(labels()) == ["owl", "wren"] and not listing().missing
+
+
+@pytest.mark.parametrize(
+    ("columns", "times"),
+    [
+        ("IN FILE,OFFSET,DURATION,MANUAL ID", "11,1.5"),
+        ("file,start,duration,species", "11,1.5"),
+        ("filename,t_min,t_max,species", "11,12.5"),
+        ("file,start_secs,end_secs,species", "11,12.5"),
+        ("file,start_ms,end_ms,species", "11000,12500"),
+        ("file,from (s),to (s),species", "11,12.5"),
+        ("file,from,to,species", "0:11,0:12.5"),
+        ("file,onset,offset,duration,species", "11,12.5,1.5"),
+        ("file,Start time,End time,start_s,end_s,species", "05:00,06:00,11,12.5"),
+    ],
+)
+def test_time_columns_under_their_plain_names(columns, times):
+    audio("a.wav")
+    write("labels.csv", f"From:,05:00,To:,06:00\n{columns}\na.wav,{times},wren")
+    assert spans() == {"a.wav": [(11, 12.5, "wren")]}
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "message"),
+    [
+        ("time", ["0:01"], "times, under time"),
+        ("start_min,end_min", ["1,2"], "under start_min, end_min"),
+        ("Anfang,Ende", ["1,2", "3,4"], "under Anfang, Ende"),
+        ("Start time,duration", ["05:00,60"], "time of day"),
+        ("Start time,End time,start,end", ["05:00,06:00,11,12"], "under Start time and start"),
+    ],
+)
+def test_times_that_are_not_understood_are_not_passed_over(columns, rows, message):
+    audio("a.wav")
+    write("labels.csv", f"file,species,{columns}\n" + "\n".join(f"a.wav,wren,{r}" for r in rows))
+    with pytest.raises(InputError, match=message):
+        listing()
+
+
+def test_a_list_of_recordings_may_have_their_date_time_and_length():
+    audio("a.wav")
+    write(
+        "list.csv", "file,species,date,time,duration,latitude\na.wav,wren,2024-05-01,05:00,1,51.5"
+    )
+    assert species() == {"a.wav": ("wren",)}
+
+
+def test_a_training_table_says_that_its_times_are_not_used():
+    audio("a.wav")
+    write("train.csv", "file,start,end,species\na.wav,1,2,wren")
+    assert "times in birds/train.csv are not used" in notes()
+    assert spans("data.layout=annotations") == {"a.wav": [(1, 2, "wren")]}
+
+
+@pytest.mark.parametrize("column", ["file", "filename"])
+def test_a_blank_species_is_nocall_only_in_kaggles_table(column):
+    audio("a.wav")
+    write("x.csv", f"{column},start,end,species\na.wav,0,1,wren\na.wav,5,6,")
+    assert matched("x.csv", "a.wav") == ["wren", ""]
+    write("x.csv", "filename,start,end,primary_label\na.wav,0,1,wren\na.wav,5,6,")
+    assert matched("x.csv", "a.wav") == ["wren", "nocall"]
+
+
+def test_remarks_in_brackets_are_not_species():
+    audio("wren (song, faint)/1.wav", "owl? (far)/2.wav")
+    assert list(species().values()) == [("wren (song, faint)",)]
+    annotate("a", "Species", "wren (song, faint), owl", "wren? (faint)")
+    assert labels("data.layout=annotations") == ["wren (song, faint)", "owl", "wren? (faint)"]
+    assert "sure label, not used: 1 (wren? (faint))" in notes("data.layout=annotations")
+
+
+def test_a_fourth_cell_of_audacity_labels_is_not_taken_for_a_species():
+    audio("a.wav")
+    write("a.csv", "1.5,2.5,wren, owl")
+    assert labels() == ["wren", "owl"]
+    write("a.csv", "1.5,2.5,wren,faint")
+    with pytest.raises(InputError, match=r"line 1: 'faint' .* start,end,species,note"):
+        listing()
+    write("a.csv", "start,end,species,note\n1.5,2.5,wren,faint")
+    assert labels() == ["wren"]
+
+
+@pytest.mark.parametrize("column", ["Clip", "File"])
+@pytest.mark.parametrize(
+    "names", [("1.wav", "2.wav"), ("tape.wav", "tape.wav"), ("b.wav", "b.wav")]
+)
+def test_a_persons_column_of_audio_names_does_not_move_a_raven_table(column, names):
+    audio("b.wav")
+    annotate("a", f"Species|{column}", f"wren|{names[0]}", f"owl|{names[1]}")
+    assert spans() == {"a.wav": [(0, 1, "wren"), (1, 2, "owl")]}
+
+
+@pytest.mark.parametrize("stem", ["2024-05-01-birdnet-06_15_00", "birdnet_trial"])
+def test_hand_labels_may_have_birdnet_from_their_recordings_name(stem):
+    audio(f"{stem}.wav")
+    write(f"{stem}.txt", "1\t2\twren")
+    write(f"{stem}.BirdNET.results.txt", "1\t2\towl")
+    assert labels() == ["wren"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Species:,forest birds\nspecies,note\nwren,x",
+        "Species:;forest birds\nnote;species\nx;wren",
+        "Species,forest birds\nspecies,note\nwren,x",
+        "Species:,Note:\nwren,label",
+    ],
+)
+def test_a_species_lists_title_is_not_its_header(text):
+    write("list.csv", text)
+    assert listed_species(str(ROOT / "list.csv")) == ["wren"]

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.excerpts import read_excerpt
+from birdnd.corpus.annotated import read_annotations
+from birdnd.corpus.label_files import annotation_files
+from birdnd.formats.annotations import label_windows
 from birdnd.formats.detections import Detection, Recording
 from birdnd.formats.raven import RavenWriter
 from tests.recorders import guano, hiss, marker, moth, wamd, wav
@@ -128,3 +131,45 @@ def test_raven_tables_follow_the_file_as_it_is_stored():
     assert list(table["File Offset (s)"]) == [0.032, 50, 0]
     assert list(table["End Time (s)"]) == [5.032, 105.032, 110.032]
     assert list(table["High Freq (Hz)"]) == [4000, 400, 4000]
+
+
+def labelled_windows(table, text, recording):
+    """The starts of the windows that hold a species, and of those left out of a complete table."""
+    Path(table).write_text(text)
+    found = read_annotations(annotation_files(Path(table), True), [recording], None)
+    starts = np.arange(0.0, 700, 5)
+    windows = label_windows(found.selections[recording], starts, starts + 5, True)
+    return list(starts[list(map(bool, windows.species))]), list(starts[~windows.usable])
+
+
+@pytest.mark.parametrize(("end", "expected"), [(5.1, ([0], [605])), (7, ([0, 605], []))])
+def test_a_selection_across_a_trigger_labels_only_its_sound(end, expected):
+    path = wav(TRIGGERED, triggered([(40_000, 18_750), (40_000, 1)])[0])
+    assert labelled_windows(f"{path.stem}.txt", f"3\t{end}\twren", path) == expected
+
+
+@given(st.integers(1, 40_000), st.integers(400, 18_000))
+def test_birdnds_own_raven_table_of_a_triggered_recording_reads_back(loud, quiet):
+    stored, true = triggered([(loud, quiet), (40_000, 1000)])
+    path = wav(TRIGGERED, stored)
+    first = 5 * ((loud + 256 * quiet + 80) // 40_000)
+    recording = Recording(path, "", "ok", "", 8000, len(true), len(true) // 8, None, "")
+    text = io.StringIO()
+    detection = Detection(1000 * first, 1000 * first + 5000, "wren", 1, "", "")
+    RavenWriter(text, settings_of().mel, None).add(recording, [detection])
+    assert labelled_windows("all.txt", text.getvalue(), path)[0] == [first]
+
+
+@pytest.mark.parametrize(
+    ("columns", "start"),
+    [
+        ("file,start,end,species", 60),
+        ("filename,start,end,species", 60),
+        ("filename,start,end,primary_label", 60),
+        ("sound.files,start,end,species", 5),
+        ("Begin File,Begin Time (s),End Time (s),Species", 5),
+    ],
+)
+def test_only_the_tables_of_editors_are_in_stored_time(columns, start):
+    path = wav("slowed.wav", hiss(80_000), 800, guano("TE: 10"))
+    assert labelled_windows("x.csv", f"{columns}\nslowed.wav,60,64,wren", path)[0] == [start]

@@ -25,6 +25,8 @@ TRIGGERED_NAME = re.compile(r"\d{6}T(?![a-z\d])", re.IGNORECASE)
 TRIGGERED_COMMENT = re.compile(r"threshold was (?!0\b[^.%])(?!0\.\D)|trigger", re.IGNORECASE)
 SCAN_SAMPLES = 1 << 19
 WAMD_TIME_EXPANSION = 0x0F
+# Tables round their times to this, which may carry one across the edge of a marker.
+ROUNDING_S = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,17 @@ class Timeline:
 
     def stored_s(self, true_s: float) -> float:
         return self.stored_sample(true_s * self.rate) / self.rate * self.slowdown
+
+    def sounding(self, stored_start_s: float, stored_end_s: float) -> list[tuple[float, float]]:
+        """The true times of a stored stretch, without the quiet that its markers stand for."""
+        start, end = self.true_s(stored_start_s), self.true_s(stored_end_s)
+        quiet = self.true.reshape(-1, 2) / self.rate
+        crossed = quiet[(quiet[:, 1] > start) & (quiet[:, 0] < end)]
+        if not len(crossed):
+            return [(start, end)]
+        edges = [start, *crossed.ravel().tolist(), end]
+        pieces = zip(edges[::2], edges[1::2], strict=True)
+        return [(first, last) for first, last in pieces if last - first > ROUNDING_S]
 
     def stored_ms(self, true_ms: int) -> int:
         """Rounded down, so that it never passes the end of the file."""

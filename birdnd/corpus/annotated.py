@@ -12,7 +12,7 @@ from birdnd.corpus.label_files import Kind
 from birdnd.corpus.matching import RecordingIndex, folder_agrees
 from birdnd.corpus.sequences import within_recordings
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import UNKNOWN_LABEL, Selection, labels_in
+from birdnd.formats.annotations import SLIVER, UNKNOWN_LABEL, Selection, in_pieces, labels_in
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.label_columns import choose_label_columns
 from birdnd.formats.raven import LIST_SUFFIX
@@ -21,6 +21,7 @@ from birdnd.formats.soundscapes import read_soundscape_labels
 from birdnd.formats.text import read_lines
 
 TABLES = (Kind.RAVEN, Kind.SELECTIONS, Kind.BARE_SELECTIONS)
+TRACKS = (Kind.AUDACITY, Kind.BARE_AUDACITY)
 BARE = (Kind.BARE_SELECTIONS, Kind.BARE_AUDACITY)
 NOT_ANNOTATIONS = (Kind.METADATA, Kind.DETECTIONS, Kind.UNREAD)
 HOW_TO_ANNOTATE = (
@@ -50,7 +51,7 @@ class Annotations:
             self.selections[path] = [
                 each._replace(label=label) for each in own for label in parts[each.label]
             ]
-        labels = (each.label for own in self.selections.values() for each in own)
+        labels = (s.label for own in self.selections.values() for s in own if s.label != SLIVER)
         if unsure := Counter(filter(UNKNOWN_LABEL.fullmatch, labels)):
             shown = some_of([label or "blank" for label in sorted(unsure)])
             self.notes.append(
@@ -62,6 +63,7 @@ class _Claim(NamedTuple):
     """Selections for one recording. `agrees` if its folder is the one that their table implies."""
 
     agrees: bool
+    table: Path
     origin: str
     selections: list[Selection]
 
@@ -76,16 +78,18 @@ def read_annotations(
     """Labels are as the cells have them, until `separate_labels` is called."""
     wanted = {path.resolve() for path in recordings}
     # A table may be meant for a recording beside it that was not asked for.
+    folders = {table.parent.resolve() for table in files}
     beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
     others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]
-    index = RecordingIndex([*recordings, *others])
+    is_apart = len(folders) == 1 and folders.isdisjoint(path.parent for path in wanted)
+    index = RecordingIndex([*recordings, *others], folders.pop() if is_apart else None)
     unused = {
         path: kind
         for path, kind in files.items()
         if kind in NOT_ANNOTATIONS or (kind in BARE and not index.beside(path))
     }
     files = {path: kind for path, kind in files.items() if path not in unused}
-    read, columns = _read_all(files, index, label_column, must_exist)
+    read, columns, as_stored = _read_all(files, index, label_column, must_exist)
     found = Annotations(origin=_origin(len(files), columns), unused=unused)
 
     claims: dict[Path, list[_Claim]] = defaultdict(list)
@@ -95,18 +99,18 @@ def read_annotations(
             origin = name or f"the recording of {table}"
             if recording:
                 agrees = folder_agrees(recording, name, table)
-                if files[table] is not Kind.SOUNDSCAPES:
+                if table in as_stored:
                     selections = _in_true_time(selections, recording)
-                claims[recording].append(_Claim(agrees, origin, selections))
+                claims[recording].append(_Claim(agrees, table, origin, selections))
             elif selections:
                 found.missing.append(origin)
     for recording in (path for path in recordings if path in claims):
-        best = max(claim.agrees for claim in claims[recording])
+        agreeing = {claim.table.name for claim in claims[recording] if claim.agrees}
         for claim in claims[recording]:
-            if claim.agrees == best:
+            if claim.agrees or claim.table.name not in agreeing:
                 found.selections.setdefault(recording, []).extend(claim.selections)
             elif claim.selections:
-                # Its own recording is missing, and this one only has the same name.
+                # Tables repeat their names as recordings do, so this one's recording is missing.
                 found.missing.append(claim.origin)
     if bare := [path.name for path in recordings if path not in found.selections]:
         found.notes.append(
@@ -122,16 +126,21 @@ def _in_true_time(selections: list[Selection], recording: Path) -> list[Selectio
     if not timeline:
         return selections
     return [
-        each._replace(start_s=timeline.true_s(each.start_s), end_s=timeline.true_s(each.end_s))
+        piece
         for each in selections
+        for piece in in_pieces(each, timeline.sounding(each.start_s, each.end_s))
     ]
 
 
 def _read_all(
     files: dict[Path, Kind], index: RecordingIndex, label_column: str | None, must_exist: bool
-) -> tuple[dict[Path, list[Selection]], dict[Path, str]]:
-    """Each file's selections, and the label column of those that have one."""
-    tables = {path: read_selection_table(path) for path, kind in files.items() if kind in TABLES}
+) -> tuple[dict[Path, list[Selection]], dict[Path, str], set[Path]]:
+    """Each file's selections, the tables' label columns, and the files that give stored times."""
+    tables = {
+        path: read_selection_table(path, index.has)
+        for path, kind in files.items()
+        if kind in TABLES
+    }
     columns = choose_label_columns([t.table for t in tables.values()], label_column, must_exist)
     read = {}
     for path, kind in files.items():
@@ -149,7 +158,8 @@ def _read_all(
             f"{blank} has no labels, and no other table has any. Put them in a column named "
             "Species, or name their column with data.label_column=."
         )
-    return read, columns
+    as_stored = {path for path, table in tables.items() if table.as_stored}
+    return read, columns, as_stored | {path for path, kind in files.items() if kind in TRACKS}
 
 
 def _origin(count: int, columns: dict[Path, str]) -> str:

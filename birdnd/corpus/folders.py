@@ -1,12 +1,13 @@
 """Reading a corpus that has a folder per species, as BirdNET's training data does."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import UNKNOWN_LABEL, is_species
+from birdnd.formats.annotations import OUTSIDE_BRACKETS, UNKNOWN_LABEL, is_species
 from birdnd.formats.text import normal_text
 
 SPLIT_FOLDERS = frozenset({"train", "val", "valid", "validation", "test"})
@@ -18,7 +19,8 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
     for path in recordings:
         name = normal_text(path.relative_to(root).as_posix())
         folder, slash, _ = name.partition("/")
-        labels = [label.strip() for label in folder.split(",") if label.strip(" -")]
+        parts = re.split(f",{OUTSIDE_BRACKETS}", folder)
+        labels = [label.strip() for label in parts if label.strip(" -")]
         if not slash or not labels:
             loose.append(name)
             continue

@@ -10,11 +10,12 @@ from birdnd.audio.files import find_files
 from birdnd.corpus.clips import Clip, Listing, check_species_count
 from birdnd.corpus.names import names_in_table
 from birdnd.errors import InputError, some_of
-from birdnd.formats.annotations import UNKNOWN_LABEL, labels_in
+from birdnd.formats.annotations import OUTSIDE_BRACKETS, UNKNOWN_LABEL, labels_in
 from birdnd.formats.label_columns import LABEL_NAMES, choose_label_columns
 from birdnd.formats.selection_tables import FILES, is_audio_name
 from birdnd.formats.tables import Table, read_table
 from birdnd.formats.text import normal_text
+from birdnd.formats.time_columns import has_spans
 from birdnd.settings import NOCALL
 from birdnd.terminal import say
 
@@ -92,6 +93,11 @@ def read_kaggle_corpus(path: Path, split_by: str, label_column: str | None = Non
             f"These labels each count as one species: {some_of(list(map(repr, whole)))}. "
             "Put a recording's other species under secondary_labels."
         )
+    if has_spans(list(table.cells.columns)):
+        listing.notes.append(
+            f"The start and end times in {path} are not used: each row labels a whole recording. "
+            "To label only those stretches, set data.layout=annotations."
+        )
     if repeats:
         listing.notes.append(f"Rows of {path} that repeat a file: {repeats}. Labels were merged.")
     if outside:
@@ -145,7 +151,7 @@ def _split_labels(cell: str, codes: dict[str, str]) -> list[str]:
         labels = [re.sub(r"\\(.)", r"\1", "".join(groups)).strip() for groups in quoted]
     else:
         labels = []
-        for part in re.split(r"[,;|]", cell.strip("[]")):
+        for part in re.split(f"[,;|]{OUTSIDE_BRACKETS}", cell.strip("[]")):
             words = part.split()
             spaced = part.strip() not in codes and any(word in codes for word in words)
             labels += words if spaced else [part.strip()]

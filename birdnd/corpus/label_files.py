@@ -6,14 +6,16 @@ from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
-from birdnd.audio.files import find_files
+from birdnd.audio.files import AUDIO_SUFFIXES, find_files
 from birdnd.errors import some_of
 from birdnd.formats.audacity import track_separator
 from birdnd.formats.detections import SCORES_NAME
-from birdnd.formats.headers import Header, cells_of, find_header, header_key
+from birdnd.formats.headers import Header, cells_of, header_key
 from birdnd.formats.label_columns import LABEL_NAMES
-from birdnd.formats.selection_tables import BEGINS, ENDS, FILES, RAVEN_BEGINS, is_audio_name
-from birdnd.formats.soundscapes import LABEL_COLUMNS, SOUNDSCAPE_LABELS
+from birdnd.formats.selection_tables import FILES, is_audio_name
+from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS, has_kaggles_columns
+from birdnd.formats.tables import header_below_title
+from birdnd.formats.time_columns import BEGINS, RAVEN_BEGINS, TIMES, has_spans
 
 TEXT_SUFFIXES = frozenset({".txt", ".tsv", ".csv"})
 # Spreadsheets, and the annotations of Praat, ELAN and Sonic Visualiser.
@@ -22,6 +24,8 @@ HEAD_BYTES = 16384
 SCORE_COLUMN = re.compile(r"(?<![a-z])(confidence|score)(?![a-z])", re.IGNORECASE)
 # People rate their certainty in words, or from 1 to 10 at most.
 MODELS_SCORE = re.compile(r"-?\d*[.,]\d+(e-?\d+)?|(?!10$)\d\d+", re.IGNORECASE)
+# BirdNET-Pi has its name in those of its recordings, after the date.
+BIRDNET = re.compile(r"(?<!\d{4}-\d\d-\d\d-)birdnet", re.IGNORECASE)
 ID_COLUMNS = ("id", "file_id", "audio_id", "row_id", "xc_id", "recording", "recording_id", "path")
 
 # What birdnd writes into a folder, by the file that marks such a folder.
@@ -62,7 +66,7 @@ def annotation_files(
     """
     labels = (*LABEL_NAMES, *([label_column, *label_column.split(",")] if label_column else ()))
     if source.is_file():
-        return {source: _kind_of_named(_head(source), labels, bool(label_column))}
+        return {source: _kind_of_named(source, labels, bool(label_column))}
     paths = find_files(source, TEXT_SUFFIXES | UNREAD_SUFFIXES)
     kinds, undecided = {}, []
     for path in without_own_files(source, paths, named):
@@ -71,7 +75,7 @@ def annotation_files(
             kinds[path] = Kind.UNREAD
             continue
         lines = _head(path)
-        header = find_header(lines, (*BEGINS, *ENDS, *FILES, *ID_COLUMNS, *labels))
+        header = _header(lines, labels)
         if not (kind := _kind_of(lines, header, labels)):
             if not any(map(str.strip, lines)) and path.suffix.lower() == ".txt":
                 kinds[path] = Kind.AUDACITY
@@ -80,7 +84,7 @@ def annotation_files(
         if named and kind in (Kind.RAVEN, Kind.AUDACITY):
             continue
         scores = _scores(lines, header) if header else []
-        if "birdnet" in path.name.lower() or any(map(MODELS_SCORE.fullmatch, scores or ())):
+        if _is_named_by_birdnet(path) or any(map(MODELS_SCORE.fullmatch, scores or ())):
             kinds[path] = Kind.DETECTIONS
         elif scores is None:
             undecided.append(path)
@@ -144,6 +148,20 @@ def _head(path: Path) -> list[str]:
     return text.replace("\0", "").splitlines()
 
 
+def _header(lines: Sequence[str], labels: Sequence[str]) -> Header | None:
+    return header_below_title(lines, (*TIMES, *FILES, *ID_COLUMNS, *labels))
+
+
+def _is_named_by_birdnet(path: Path) -> bool:
+    """The word does not count where the table only has it from its recording's name."""
+    stem, _, rest = path.name.partition(".")
+    suffixes = (each for suffix in AUDIO_SUFFIXES for each in (suffix, suffix.upper()))
+    return bool(BIRDNET.search(rest)) or (
+        bool(BIRDNET.search(stem))
+        and not any(path.with_name(stem + suffix).exists() for suffix in suffixes)
+    )
+
+
 def _has(header: Header | None, names: Sequence[str]) -> bool:
     keys = set(map(header_key, header.names if header else ()))
     return not keys.isdisjoint(filter(None, map(header_key, names)))
@@ -160,7 +178,7 @@ def _kind_of(lines: Sequence[str], header: Header | None, labels: Sequence[str])
         for row in rows[:20]
     )
     names_files, has_labels = names_audio or _has(header, FILES), _has(header, labels)
-    if _has(header, BEGINS) and _has(header, ENDS):
+    if header and has_spans(header.names):
         if _has(header, ["sound.files"]) or (has_labels and names_files):
             return Kind.SELECTIONS
         if has_labels:
@@ -175,16 +193,20 @@ def _kind_of(lines: Sequence[str], header: Header | None, labels: Sequence[str])
     return None
 
 
-def _kind_of_named(lines: Sequence[str], labels: Sequence[str], has_key: bool) -> Kind:
-    header = find_header(lines, (*BEGINS, *ENDS, *FILES, *ID_COLUMNS, *labels))
+def _kind_of_named(path: Path, labels: Sequence[str], has_key: bool) -> Kind:
+    lines = _head(path)
+    header = _header(lines, labels)
     kind = _kind_of(lines, header, labels)
     if kind is Kind.RAVEN:
         return kind
     if kind in (Kind.AUDACITY, Kind.BARE_AUDACITY) or not any(map(str.strip, lines)):
         return Kind.AUDACITY
-    is_kaggles = _has(header, ["filename"]) and _has(header, LABEL_COLUMNS) and not has_key
-    has_times = _has(header, BEGINS) and _has(header, ENDS)
-    return Kind.SELECTIONS if has_times and not is_kaggles else Kind.SOUNDSCAPES
+    names = header.names if header else []
+    is_kaggles = path.name in SOUNDSCAPE_LABELS or has_kaggles_columns(names)
+    # Only the reader of selections can take the labels from a column that the user names.
+    return (
+        Kind.SOUNDSCAPES if is_kaggles and not (has_key and has_spans(names)) else Kind.SELECTIONS
+    )
 
 
 def _scores(lines: Sequence[str], header: Header) -> list[str] | None:

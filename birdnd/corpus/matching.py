@@ -1,12 +1,15 @@
 """Finding the recording that a table means, though recorders repeat their file names."""
 
+import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import cache, partial
+from pathlib import Path, PureWindowsPath
 from typing import Self
 
+from birdnd.audio.files import AUDIO_SUFFIXES
 from birdnd.errors import InputError
 from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.text import normal_text
@@ -31,6 +34,26 @@ def folder_agrees(recording: Path, name: str, table: Path) -> bool:
     return _key(folder) == _key(recording.absolute().parent.name)
 
 
+def _holds_recordings(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.iterdir())
+    return False
+
+
+def _counterpart(folder: Path, meant: Sequence[str]) -> Path:
+    """`folder`, with `meant` in place of its end from where the two last differ."""
+    for depth in range(1, min(len(meant), len(folder.parents)) + 1):
+        if _key(meant[-depth]) != _key(folder.parts[-depth]):
+            return folder.parents[depth - 1].joinpath(*meant[-depth:])
+    return folder
+
+
+def _is_copy(recording: Path, original: Path) -> bool:
+    return original.is_file() and (
+        original.suffix.lower() != recording.suffix.lower() or filecmp.cmp(original, recording)
+    )
+
+
 class _Namesakes:
     """Recordings of one name. They are grouped by folder once, however many tables ask."""
 
@@ -38,14 +61,18 @@ class _Namesakes:
         self.paths: list[Path] = []
         self._groups: dict[int | None, dict[object, Self]] = {}
 
-    def nearest(self, folders: Sequence[str], table: Path) -> Path | None:
+    def nearest(
+        self, folders: Sequence[str], table: Path, is_foreign: Callable[[Path], bool]
+    ) -> Path | None:
         """Let the folders decide, or refuse to guess."""
         if len(self.paths) < 2:
-            return next(iter(self.paths), None)
+            return next((path for path in self.paths if not is_foreign(path)), None)
         own = _folders_of(table)
         left = self._sharing(folders, from_end=True)
         left = left._grouped(None).get(tuple(own), left)
         best, *others = left._sharing(own, from_end=True)._sharing(own, from_end=False).paths[:2]
+        if is_foreign(best):
+            return None
         if others:
             raise InputError(
                 f"{table} could mean {best} or {others[0]}. Put it beside its recording, "
@@ -77,7 +104,11 @@ class _Namesakes:
 
 
 class RecordingIndex:
-    def __init__(self, recordings: Sequence[Path]) -> None:
+    """`kept_apart` is a folder that is known to be one of tables, whatever audio lies in it."""
+
+    def __init__(self, recordings: Sequence[Path], kept_apart: Path | None = None) -> None:
+        self._kept_apart = kept_apart and kept_apart.resolve()
+        self._holds_recordings = cache(_holds_recordings)
         self._by_name: dict[str, _Namesakes] = defaultdict(_Namesakes)
         self._by_id: dict[str, _Namesakes] = defaultdict(_Namesakes)
         for path in recordings:
@@ -86,25 +117,59 @@ class RecordingIndex:
             for name in _shorter_names(path.stem, "_.")[1:]:
                 self._by_id[_key(name)].paths.append(path)
 
+    def has(self, name: str) -> bool:
+        """Whether any recording has this file name, in whatever folder and format."""
+        base = _key(PureWindowsPath(name).name)
+        stem = base.rpartition(".")[0] if is_audio_name(base) else base
+        return stem in self._by_name
+
     def named(self, name: str, table: Path) -> Path | None:
         """The recording that a table names by a path on any system, or by Kaggle's short id."""
         *folders, base = map(_key, re.split(r"[\\/]", name))
+        is_foreign = partial(self._is_of_another_site, name=name, table=table)
         namesakes = self._by_name.get(base) or self._by_id.get(base)
         # The audio may have been converted since the table was made.
         converted = self._by_name.get(base.rpartition(".")[0]) if is_audio_name(base) else None
         if namesakes and converted and len(converted.paths) > len(namesakes.paths):
             for each in (namesakes, converted):
                 with suppress(InputError):
-                    found = each.nearest(folders, table)
+                    found = each.nearest(folders, table, is_foreign)
                     if found and folder_agrees(found, name, table):
                         return found
         namesakes = namesakes or converted
-        return namesakes.nearest(folders, table) if namesakes else None
+        return namesakes.nearest(folders, table, is_foreign) if namesakes else None
 
     def beside(self, table: Path) -> Path | None:
         """The recording that a table is named after, as x.wav is by x.Table.1.selections.txt."""
         stem = re.sub(r"[_ -](labels?|annotations?|selections?)$", "", _key(table.stem))
         for name in (_key(table.stem), *_shorter_names(stem, ".")):
             if name in self._by_name:
-                return self._by_name[name].nearest([], table)
+                is_foreign = partial(self._is_of_another_site, name="", table=table)
+                return self._by_name[name].nearest([], table, is_foreign)
         return None
+
+    def _is_of_another_site(self, recording: Path, name: str, table: Path) -> bool:
+        """Whether the folder that the table names, or else lies in, has recordings of its own."""
+        folder, home, typed = (
+            recording.absolute().parent,
+            table.absolute().parent,
+            PureWindowsPath(name),
+        )
+        if typed.anchor:
+            # A full path stays as it was when a recording is copied, with or without its table.
+            meant = [_counterpart(folder, typed.parts[1:-1])]
+            if home.is_relative_to(folder) or (
+                meant != [folder] and _is_copy(recording, meant[0] / typed.name)
+            ):
+                return False
+        else:
+            named = typed.parts[:-1]
+            meant = [home.joinpath(*named), _counterpart(folder, named or home.parts[1:])]
+            if folder.resolve().is_relative_to(meant[0].resolve()):
+                return False
+        return any(
+            self._holds_recordings(each)
+            and each.resolve() != self._kept_apart
+            and not folder.resolve().is_relative_to(each.resolve())
+            for each in meant
+        )

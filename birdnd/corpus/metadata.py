@@ -8,6 +8,7 @@ from birdnd.corpus.kaggle import AudioIndex, file_column, read_training_table
 from birdnd.errors import InputError, some_of
 from birdnd.formats.label_columns import LABEL_NAMES, SPECIES_NAMES
 from birdnd.formats.tables import Table
+from birdnd.formats.time_columns import unread_times
 
 
 def metadata_table(
@@ -36,16 +37,22 @@ def metadata_table(
         if 2 * len(folder_of.keys() & set(files)) <= len(recordings):
             continue
         own = [folder_of.get(file) if file else None for file in files]
-        if label_column or folders == {""}:
-            found.append(path)
-        elif not _says_the_same(table, own):
-            if len(folders) > 1 or not table.find(*SPECIES_NAMES):
-                raise InputError(
-                    f"{path} labels the recordings otherwise than their folders do. To use the "
-                    f"table, name its column, as in 'data.label_column={table.find(*LABEL_NAMES)}'"
-                    ". If the folders are named after species, set data.layout=folders."
-                )
-            found.append(path)
+        is_chosen = label_column or folders == {""}
+        if not is_chosen and _says_the_same(table, own):
+            continue
+        if times := unread_times(table, names):
+            raise InputError(
+                f"{path} seems to give times, under {some_of(times)}. If its rows are selections, "
+                "give it the columns start and end, in seconds. If each row labels a whole "
+                "recording, name the table train.csv."
+            )
+        if not is_chosen and (len(folders) > 1 or not table.find(*SPECIES_NAMES)):
+            raise InputError(
+                f"{path} labels the recordings otherwise than their folders do. To use the "
+                f"table, name its column, as in 'data.label_column={table.find(*LABEL_NAMES)}'"
+                ". If the folders are named after species, set data.layout=folders."
+            )
+        found.append(path)
     if len(found) > 1:
         raise InputError(
             f"Several tables list the recordings: {some_of(list(map(str, found)))}. "

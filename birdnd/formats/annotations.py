@@ -13,9 +13,13 @@ from birdnd.settings import NOCALL
 # Folder names and labels that mean nocall, in any letter case.
 NOCALL_LABELS = frozenset({NOCALL, "noise", "background", "other", "silence"})
 # Something was heard, and nobody is sure what: no label, or one such as "wren?".
-UNKNOWN_LABEL = re.compile(r"|unknown|unidentified|\?.*|.*\?\)?", re.IGNORECASE)
+UNKNOWN_LABEL = re.compile(r"|(unknown|unidentified)( ?\(.*)?|\?.*|.*\?(?!\w).*", re.IGNORECASE)
+# Follows a separator that does not stand in brackets, as that of "wren (song, faint)" does.
+OUTSIDE_BRACKETS = r"(?![^(\[]*[)\]])"
 # A window holds a selection if it has half of it, or this much.
 ENOUGH_OVERLAP_S = 0.5
+# The unsure label of a piece of a selection that is too short to hold its species.
+SLIVER = "?sliver"
 
 
 class Selection(NamedTuple):
@@ -38,7 +42,7 @@ def labels_in(cell: str, known: Collection[str] = ()) -> list[str]:
     A name may itself hold "and" or a slash, so those count only between `known` labels.
     """
     labels = []
-    for part in filter(None, map(str.strip, re.split("[,;]", cell))):
+    for part in filter(None, map(str.strip, re.split(f"[,;]{OUTSIDE_BRACKETS}", cell))):
         both = re.split(r"\s*[+&]\s*| and ", part)
         either = re.split(r"\s*/\s*| or ", part)
         if len(either) > 1 and all(name in known for name in either):
@@ -46,6 +50,23 @@ def labels_in(cell: str, known: Collection[str] = ()) -> list[str]:
         else:
             labels += both if all(name and name in known for name in both) else [part]
     return list(dict.fromkeys(labels)) or [""]
+
+
+def in_pieces(selection: Selection, spans: Sequence[tuple[float, float]]) -> list[Selection]:
+    """The selection at each of these times, as when a recorder's quiet has cut it up."""
+    longest_s = max((end_s - start_s for start_s, end_s in spans), default=0)
+    return [
+        selection._replace(
+            start_s=start_s,
+            end_s=end_s,
+            label=selection.label if _is_enough(end_s - start_s, longest_s) else SLIVER,
+        )
+        for start_s, end_s in spans
+    ]
+
+
+def _is_enough(part_s: float, whole_s: float) -> bool:
+    return part_s >= min(whole_s / 2, ENOUGH_OVERLAP_S) - 1e-9
 
 
 @dataclass(frozen=True)
@@ -68,7 +89,7 @@ def label_windows(
         last = int(starts.searchsorted(end_s, "left" if end_s > start_s else "right"))
         for window in range(first, last):
             shared = min(ends[window], end_s) - max(starts[window], start_s)
-            holds = shared >= min((end_s - start_s) / 2, ENOUGH_OVERLAP_S) - 1e-9
+            holds = _is_enough(shared, end_s - start_s)
             if label.casefold() in NOCALL_LABELS:
                 is_nocall[window] |= holds
             elif holds and not UNKNOWN_LABEL.fullmatch(label):

@@ -63,6 +63,13 @@ def read_audacity(path: Path) -> list[Selection]:
                 f"{path}, line {number}: {line.strip()[:60]!r} is not a start, an end and a "
                 "label. Write the times as plain seconds, or export the labels from Audacity again."
             )
+        # People put a space after a comma within a label. Spreadsheets put none between cells.
+        if len(labels) > 1 and line.count(f"{separator} ") != len(labels) - 1:
+            raise InputError(
+                f"{path}, line {number}: {labels[1][:60]!r} may be a second species or a remark. "
+                "Put all the species in one cell, in double quotes, or name the columns in a "
+                f"first line, as in {separator.join(('start', 'end', 'species', 'note'))}."
+            )
         label = from_inert(", ".join(labels))
         selections.append(Selection(max(times[0], 0), max(times[1], 0), label))
     return selections

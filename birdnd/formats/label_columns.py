@@ -10,6 +10,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.headers import header_key
 from birdnd.formats.raven import HEADER
+from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.tables import Table
 
 # Of two columns that say the same, the earlier is taken.
@@ -74,7 +75,7 @@ class _Column:
         return not all(map(NUMBER.fullmatch, chain.from_iterable(self.cells.values())))
 
     def is_text(self) -> bool:
-        return self.is_known() or self._has_words()
+        return self.is_known() or (self._has_words() and not all(map(is_audio_name, self.values())))
 
 
 def choose_label_columns(
@@ -101,6 +102,10 @@ def choose_label_columns(
     if not best.is_known() and any(table.find("Species") for table in tables):
         # Its author meant to put the species there, and has not yet.
         raise _question([best])
+    if best.key not in _SPECIES_KEYS and (
+        richer := [column for column in columns if _says_more(column, best)]
+    ):
+        raise _question([*richer, best])
     chosen = {}
     labels = set(filter(is_species, best.values()))
     likely = [column for column in columns if column.may_hold_labels()]
@@ -174,6 +179,28 @@ def _is_rival(other: _Column, best: _Column) -> bool:
     if other.is_known():
         return count > best_count if best.key == "species" else 2 * count > best_count
     return not best.names_species() and 2 * count > best_count and len(set(other.values())) > 1
+
+
+def _says_more(other: _Column, best: _Column) -> bool:
+    """Whether a column that was passed over has more the look of labels than the one chosen."""
+    shared = [path for path in best.cells if path in other.cells]
+    if all(other.cells[path] == best.cells[path] for path in shared):
+        return False
+    values, best_values = other.values(shared), best.values()
+    if 2 * sum(map(_is_only_a_sound, values)) > len(values):
+        return False
+    fuller, more_varied = len(values) - len(best_values), len(set(values)) - len(set(best_values))
+    # A "Sound type" may well be the species.
+    is_aside = bool(ASIDE.search(other.key.replace("type", "")))
+    if best.key == "annotation":
+        # Raven offers this column for the label, so remarks beside it raise no doubt.
+        return more_varied > 0 and not is_aside
+    return fuller > 0 or more_varied > 0 or (fuller == more_varied == 0 and not is_aside)
+
+
+def _is_only_a_sound(value: str) -> bool:
+    """True for "alarm call", but not for "wren song"."""
+    return all(map(KIND_OF_SOUND.fullmatch, value.split()))
 
 
 def _stand_in(

@@ -1,5 +1,6 @@
 """Reading selection tables: Raven's, warbleR's, and others with a start and an end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -11,23 +12,20 @@ from birdnd.formats.headers import header_key
 from birdnd.formats.kaggle import refuse_verdicts
 from birdnd.formats.tables import Table, read_table
 from birdnd.formats.text import from_inert
+from birdnd.formats.time_columns import FILE_OFFSETS, RAVEN_BEGINS, TIMES, read_spans
 
-_UNITS = (" (s)", "", " (sec)", " (seconds)", " (m:ss)", " (mm:ss)", " (h:mm:ss)", " (hh:mm:ss)")
-RAVEN_BEGINS = tuple(f"Begin Time{unit}" for unit in _UNITS)
-BEGINS = (
-    *RAVEN_BEGINS,
-    *(name + unit for name in ("Start Time", "start", "begin", "onset") for unit in _UNITS),
-)
-ENDS = tuple(name + unit for name in ("End Time", "end", "stop", "offset") for unit in _UNITS)
-OFFSETS = tuple(name + unit for name in ("File Offset", "Begin File Offset") for unit in _UNITS)
 RAVEN_FILES = ("Begin Path", "Begin File")
-FILES = (*RAVEN_FILES, "sound.files", "Sound File", "filename", "file", "File Path", "Audio File")
+FILES = (
+    *(*RAVEN_FILES, "sound.files", "Sound File", "filename", "file", "File Path", "Audio File"),
+    "IN FILE",
+)
 
 
 @dataclass(frozen=True)
 class SelectionTable:
     """`files` has each row's recording, where the table says. `runs_on` marks a Raven table that
     names recordings but has no offsets, so that its times may run along several of them.
+    `as_stored` marks the times of a program that knows nothing of triggers and time expansion.
     """
 
     table: Table
@@ -35,6 +33,7 @@ class SelectionTable:
     ends: list[float]
     files: list[str]
     runs_on: bool
+    as_stored: bool
 
     def selections(self, label_column: str | None) -> list[Selection]:
         table = self.table
@@ -47,7 +46,8 @@ class SelectionTable:
                 swallowed, label_column, "runs over several cells. Remove the stray quotation mark"
             )
         channels = [0] * len(labels)
-        if table.find("Channel"):
+        # Kaleidoscope's channels are not taken to count from 1, as Raven's do.
+        if table.find("Channel") and not table.find("IN FILE"):
             channels = np.nan_to_num(table.numbers("Channel", blanks=True)).astype(int).tolist()
         rows = zip(self.starts, self.ends, labels, self.files, channels, strict=True)
         selections = [Selection(*row) for row in rows]
@@ -63,23 +63,25 @@ class SelectionTable:
         return list(dict.fromkeys(selections))
 
 
-def read_selection_table(path: Path) -> SelectionTable:
-    table = _without_frequency_rows(read_table(path, *BEGINS, *ENDS, *FILES))
+def read_selection_table(
+    path: Path, is_recording: Callable[[str], bool] = lambda _: False
+) -> SelectionTable:
+    """`is_recording` tells whether the corpus has a recording of some name."""
+    whole = read_table(path, *TIMES, *FILES, "species", "label")
+    table = _without_frequency_rows(whole)
     refuse_verdicts(table)
-    if table.find("selec", "sound.files") or "Begin.Time..s." in table.cells:
+    is_ravens, is_warblers = (
+        bool(table.find(*RAVEN_BEGINS)),
+        bool(table.find("selec", "sound.files")),
+    )
+    as_stored = is_ravens or is_warblers or table is not whole
+    if is_warblers or "Begin.Time..s." in table.cells:
         # R writes NA for an empty cell.
         table = Table(path, table.cells.replace("NA", ""))
-    begin = table.find(*BEGINS) or BEGINS[0]
-    end = table.find(*ENDS) or ENDS[0]
-    begins, ends = table.seconds(begin), table.seconds(end)
-    table.refuse(ends < begins, end, "lies before the begin time")
-    files = _files(table)
-    offset = table.find(*OFFSETS, *(name for name in ("Offset (s)", "Offset") if name != end))
-    if offset == end or not any(files):
-        offset = None
-    starts = table.seconds(offset) if offset else begins
-    runs_on = any(files) and not offset and bool(table.find(*RAVEN_BEGINS))
-    return SelectionTable(table, starts.tolist(), (starts + ends - begins).tolist(), files, runs_on)
+    files = list(map(from_inert, _files(table, is_ravens, is_recording)))
+    starts, ends, is_placed = read_spans(table, any(files))
+    runs_on = is_ravens and any(files) and not is_placed
+    return SelectionTable(table, starts.tolist(), ends.tolist(), files, runs_on, as_stored)
 
 
 def is_audio_name(name: str) -> bool:
@@ -92,19 +94,26 @@ def _without_frequency_rows(table: Table) -> Table:
     return Table(table.path, table.cells[~is_frequency]) if is_frequency.any() else table
 
 
-def _files(table: Table) -> list[str]:
-    """Raven's own column, or one of any name that holds the names of recordings."""
-    for name in RAVEN_FILES:
+def _files(table: Table, is_ravens: bool, is_recording: Callable[[str], bool]) -> list[str]:
+    """The column that is meant for them, or else one that holds the names of these recordings."""
+    own, unsaid = table.path.name.partition(".")[0], [""] * len(table.cells)
+    # In a Raven table, any other column is a person's, and may name clips or originals.
+    for name in (*RAVEN_FILES, "sound.files") if is_ravens else FILES:
         if any(files := table.optional(name).tolist()):
-            return list(map(from_inert, files))
-    named = [header_key(name) for name in FILES]
+            return unsaid if name not in RAVEN_FILES and _only_name(files, own) else files
+    is_of_one = is_ravens and is_recording(own) and not table.find(*FILE_OFFSETS)
+    named = [header_key(name) for name in (*FILES, "recording")]
     for name, files in zip(table.cells.columns, table.cells.to_numpy().T.tolist(), strict=True):
-        key = header_key(name)
-        if any(files) and (
-            key in named or (not key.startswith("end") and all(map(is_audio_name, files)))
+        key, names = header_key(name), set(files)
+        if (
+            (key in named or (not key.startswith("end") and all(map(is_audio_name, names))))
+            and any(map(is_recording, names))
+            and (not is_of_one or own in {PureWindowsPath(each).stem for each in names})
         ):
-            stems = {PureWindowsPath(file).stem for file in files}
-            # A table that is named after its one recording says nothing new here.
-            is_namesake = stems == {table.path.name.partition(".")[0]}
-            return [""] * len(files) if is_namesake else list(map(from_inert, files))
-    return [""] * len(table.cells)
+            return unsaid if _only_name(files, own) else list(files)
+    return unsaid
+
+
+def _only_name(files: list[str], stem: str) -> bool:
+    """A table that is named after its one recording says nothing new by repeating that name."""
+    return all(file == stem or file.rpartition(".")[0] == stem for file in files)

@@ -1,12 +1,15 @@
 """Kaggle's labels for the soundscapes that come with the training data."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from birdnd.formats.annotations import Selection
+from birdnd.formats.headers import header_key
 from birdnd.formats.kaggle import ROW_S, refuse_verdicts, row_ends, unspell
 from birdnd.formats.tables import read_table
+from birdnd.formats.time_columns import has_spans
 from birdnd.settings import NOCALL
 
 START_COLUMNS, END_COLUMNS = ("start", "Start Time (s)"), ("end", "End Time (s)")
@@ -17,6 +20,22 @@ SOUNDSCAPE_LABELS = {
     "train_soundscape_labels.csv": "train_soundscapes",
     "train_soundscapes_labels.csv": "train_soundscapes",
 }
+
+
+def has_kaggles_columns(header: Sequence[str]) -> bool:
+    keys = set(map(header_key, header))
+
+    def has(*names: str) -> bool:
+        return not keys.isdisjoint(map(header_key, names))
+
+    if not has_spans(header):
+        return has("birds", "row_id")
+    return (
+        has("filename")
+        and has(*START_COLUMNS)
+        and has(*END_COLUMNS)
+        and has("primary_label", "birds")
+    )
 
 
 def read_soundscape_labels(path: Path) -> list[Selection]:

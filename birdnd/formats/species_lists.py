@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from birdnd.errors import InputError
-from birdnd.formats.headers import SEPARATOR_LINE, find_header
+from birdnd.formats.headers import SEPARATOR_LINE, find_header, header_key
 from birdnd.formats.text import from_inert, read_lines
 
 SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
@@ -19,7 +19,9 @@ def listed_species(value: str) -> list[str]:
         # Imported late, so that a plain prediction does not wait for pandas.
         from birdnd.formats.tables import read_table
 
-        names = list(read_table(path, *SPECIES_COLUMNS).column(*SPECIES_COLUMNS))
+        cells = read_table(path, *SPECIES_COLUMNS).column(*SPECIES_COLUMNS)
+        # A title that is the column's very name leaves the header among the rows.
+        names = [cell for cell in cells if header_key(cell) != header_key(str(cells.name))]
     else:
         names = [
             line.strip(' \t\r\n,;"')

@@ -13,7 +13,14 @@ import pandas as pd
 
 from birdnd.arrays import Flags, Floats
 from birdnd.errors import InputError, some_of
-from birdnd.formats.headers import Header, find_header, header_key, unpadded, widest_row
+from birdnd.formats.headers import (
+    MOST_TITLE_LINES,
+    Header,
+    find_header,
+    header_key,
+    unpadded,
+    widest_row,
+)
 from birdnd.formats.text import clock_seconds, inert, read_lines
 from birdnd.storage import replacing
 
@@ -24,6 +31,8 @@ USUAL_COLUMNS = (
 )
 FRACTION, GROUPED = re.compile(r"\d+([.,])\d+"), re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 TOTAL = re.compile(r"(grand )?(totals?|sum):?[-+\d.,:% ]*", re.IGNORECASE)
+# A title such as "Species:,forest birds".
+CAPTION = re.compile(r'[^,;\t|]+:[" ]*[,;\t|][^,;\t|]*[^,;\t|:"\s][" ]*([,;\t|]|\s*$)')
 STRAY_QUOTE = "a quotation mark opens a cell that runs on over the next rows. Remove it"
 
 
@@ -123,10 +132,17 @@ class Table:
             raise InputError(f"{self.path}, line {line}: {shown} {complaint}.")
 
 
+def header_below_title(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
+    """A caption may use a column's name, so it is the header only if no other row can be."""
+    head = lines[: 2 * MOST_TITLE_LINES]
+    uncaptioned = ["\n" if CAPTION.match(line) else line for line in head]
+    return find_header(uncaptioned, expected) or find_header(head, expected)
+
+
 def read_table(path: Path, *expected: str) -> Table:
     """The table below any title. `expected` are column names by which to know its header."""
     lines = read_lines(path)
-    header = find_header(lines, expected or USUAL_COLUMNS) or widest_row(lines)
+    header = header_below_title(lines, expected or USUAL_COLUMNS) or widest_row(lines)
     if header is None:
         raise InputError(f"{path} is empty. It needs a header row.")
     names, rows = header.names, _rows(path, lines, header)

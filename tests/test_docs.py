@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import shutil
@@ -37,12 +38,13 @@ def test_links_lead_somewhere():
 
 
 @pytest.fixture
-def examples(data, experiment):
+def examples(data, experiment, model):
     """All that the examples take for granted."""
     for name in CORPORA:
         Path(name).symlink_to(data)
     Path("noise").symlink_to(data / "noise")
-    shutil.copy(experiment / "model.safetensors", "birds.safetensors")
+    for path in ("birds.safetensors", experiment / "model.safetensors"):
+        shutil.copy(model, path)
     for number in range(2):
         write_audio(f"other_sounds/{number}.wav", songs(None, seed=number))
     for folder in ("cards", "annotated"):
@@ -65,7 +67,43 @@ def test_the_commands_of_each_page_run(birdnd, examples, page):
             found = read_csv("outputs/default/results/cards/detections.csv")
             found.assign(verdict="right", input=Path("cards").absolute()).to_csv("verdicts.csv")
         shorter = [word.replace("0,1,2", "0,1").replace("A,B,C", "A") for word in words]
-        birdnd(*shorter, *QUICK)
+        keys = dict(word.split("=") for word in shorter if "=" in word)
+        said = birdnd(*shorter, *(each for each in QUICK if each.partition("=")[0] not in keys)).out
+        check_results(shorter, keys, said)
+
+
+def check_results(words, keys, said):
+    """That a command wrote what the manual says, by the keys that it names."""
+    out = Path("outputs/default")
+    if "--submission" in words:
+        rows = read_csv(keys.get("submission.path", out / "submission.csv")).row_id
+        assert list(rows) == list(read_csv("data/test.csv").row_id)
+    elif words[0] == "predict" and "predict.job" not in keys:
+        results = Path(keys.get("results", out / "results/cards"))
+        assert list(read_csv(results / "detections.csv").species) == ["riser", "riser"]
+        for kind in filter(None, keys.get("predict.formats", "").split(",")):
+            assert "riser" in next((results / kind).iterdir()).read_text()
+    elif words[0] == "evaluate":
+        metrics = json.loads((out / "results" / keys["input"] / "metrics.json").read_text())
+        assert metrics["recall"] == 1 and (metrics["precision"] is None) != (
+            "data.complete" in keys
+        )
+    elif words[0] in ("train", "run"):
+        configs = [
+            dict(flattened(json.loads(path.read_text()))) for path in out.rglob("config.json")
+        ]
+        for key in keys.keys() & {"seed", "loss.q", "loss.beta"}:
+            assert set(keys[key].split(",")) <= {str(each.get(key)) for each in configs}
+        assert re.search(r"Training |already trained", said)
+    elif words[0] == "review":
+        assert len(read_csv(out / "review/windows.csv")) == 2
+    else:
+        written = {"prepare": "species.csv", "export": "export/model.onnx"}
+        assert (
+            Path(keys.get("export.path", out / written.get(words[0], f"{words[0]}.csv")))
+            .stat()
+            .st_size
+        )
 
 
 def test_the_python_example_runs(examples):

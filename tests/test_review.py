@@ -1,6 +1,7 @@
 import json
 import shlex
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from birdnd.corpus.reviewed import read_reviewed
 from birdnd.formats.verdicts import looks_like_verdicts
-from birdnd.models.model_file import read_model
+from birdnd.models.model_file import read_model, write_model
 from birdnd.storage import content_hash, sound_stamp
 from tests.support import QUICK, decode, noise, read_csv, songs, write_audio
 
@@ -230,7 +231,13 @@ def test_a_species_that_format_1_set_to_1_can_be_reviewed_again(birdnd, predict,
         "species,threshold,reviewed,above,right,precision_at_least\nriser,1,3,0,0,\n"
     )
     keys = f"predict.thresholds={FOLDER / 'thresholds.csv'}", "report.clips=0"
-    assert "riser" not in set(predict(*keys)[0].species)
+    assert (
+        "for another model"
+        in birdnd("predict", "input=cards", f"model={model}", *keys, status=2).err
+    )
+    # A model of format 1 does not know its recordings, and may be the one that was reviewed.
+    write_model(Path("old.safetensors"), replace(read_model(model), learned_from=None))
+    assert "riser" not in set(predict(*keys, "model=old.safetensors")[0].species)
     assert "do not say which model" in predict.said.err
     assert "a threshold of 1: riser" in Path("found/report.html").read_text()
     birdnd("review", f"model={model}")

@@ -133,7 +133,7 @@ def test_unreadable_recordings_are_named_before_training(birdnd, data):
 @pytest.mark.parametrize("rows", [slice(0, 1), slice(0, 10), slice(0, 11)])
 def test_tiny_corpora_train_and_say_what_is_lacking(birdnd, data, rows):
     read_csv(data / "train.csv")[rows].to_csv(data / "train.csv", index=False)
-    said = birdnd("run", *QUICK).err
+    said = birdnd("run", *QUICK, "data.nocall=data/noise").err
     assert "Too few species to fill group" in said
     assert ("to validate 1 species" in said) == (rows.stop != 10)
     assert (OUT / "submission.csv").exists()

@@ -8,7 +8,7 @@ import pytest
 
 from birdnd.config import parse_jobs
 from birdnd.settings import flattened
-from tests.support import QUICK, read_csv, settings_of, songs, write_audio
+from tests.support import QUICK, read_csv, runs_in, settings_of, songs, write_audio
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -78,9 +78,14 @@ def check_results(words, keys, said):
     if "--submission" in words:
         rows = read_csv(keys.get("submission.path", out / "submission.csv")).row_id
         assert list(rows) == list(read_csv("data/test.csv").row_id)
-    elif words[0] == "predict" and "predict.job" not in keys:
+    elif "predict.job" in keys:
+        assert (out / "results/cards/.jobs" / keys["predict.job"]).is_dir()
+    elif words[0] == "predict":
         results = Path(keys.get("results", out / "results/cards"))
-        assert list(read_csv(results / "detections.csv").species) == ["riser", "riser"]
+        assert list(read_csv(results / "files.csv").status) == ["ok"]
+        # A page that trains first has a model of four steps, which finds nothing.
+        if len(runs_in(out, "classifier")) == 1:
+            assert list(read_csv(results / "detections.csv").species) == ["riser", "riser"]
         for kind in filter(None, keys.get("predict.formats", "").split(",")):
             assert "riser" in next((results / kind).iterdir()).read_text()
     elif words[0] == "evaluate":

@@ -12,6 +12,7 @@ import pytest
 
 from birdnd import locks
 from birdnd.corpus import cache
+from birdnd.experiment import run_files, runs
 from birdnd.training import runner
 from tests.support import QUICK, SMALL_MEL, runs_in, songs, write_audio
 
@@ -132,17 +133,15 @@ def test_without_flock_the_lock_of_a_job_killed_elsewhere_is_taken_over(monkeypa
 
 
 def test_many_species_store_no_array_of_every_window_by_every_species(birdnd, data, monkeypatch):
-    from birdnd.experiment import runs
-
     keys = (*QUICK, "split.fold=all", "split.folds=2", "split.groups=1")
     birdnd("run", *keys, "out=plain")
-    for module in (runs, runner):
+    for module in (run_files, runner):
         monkeypatch.setattr(module, "MANY_SPECIES", 5)
     birdnd("run", *keys)
     birdnd("audit", *keys)
     plain, compact = (runs.current_classifier(each).validation() for each in (Path("plain"), OUT))
     assert (plain.source == compact.source).all()
     assert compact.logits == pytest.approx(plain.logits, abs=0.01)
-    stored = [runs.read_arrays(path) for path in OUT.glob("runs/*/validation.safetensors")]
+    stored = [run_files.read_arrays(path) for path in OUT.glob("runs/*/validation.safetensors")]
     assert len(stored) == 4
     assert not [a for each in stored for a in each.values() if a.shape == (len(each["kind"]), 6)]

@@ -10,7 +10,10 @@ import pandas as pd
 import pytest
 
 import birdnd as api
+from birdnd.corpus.dataset import build_dataset
+from birdnd.corpus.sources import list_sources
 from birdnd.experiment.runs import current_classifier
+from birdnd.inference import store
 from tests.released.write import RECIPE
 from tests.support import dataset_of, read_csv, runs_in, settings_of
 
@@ -68,8 +71,6 @@ def test_stored_scores_are_used_and_their_outputs_are_birdnds_own(birdnd, result
 
 
 def test_a_migration_that_is_interrupted_loses_nothing(birdnd, monkeypatch):
-    from birdnd.inference import store
-
     with monkeypatch.context() as patch:
         patch.setattr(store, "PIECE_SCORES", None)
         with pytest.raises(TypeError):
@@ -96,9 +97,6 @@ def test_the_experiment_tunes_compares_and_evaluates_as_it_did(birdnd):
 
 
 def test_its_networks_count_as_trained(birdnd):
-    from birdnd.corpus.dataset import build_dataset
-    from birdnd.corpus.sources import list_sources
-
     settings, classifier = settings_of(), current_classifier(OUT)
     assert classifier.config.name == classifier.name
     names = build_dataset(settings, list_sources(settings))[0].format_1_names

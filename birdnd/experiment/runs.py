@@ -1,9 +1,8 @@
 """Runs: one trained network each, in a folder named by everything that shaped it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 
 from birdnd.audio.fingerprint import Sounds
 from birdnd.errors import InputError, some_of
+from birdnd.experiment.run_files import RunFolder, read_validation, run_folder
 from birdnd.models.model_file import CLASSIFIER, NETWORK, Weights, digest_weights, weights_of
 from birdnd.nocall.methods import Scope
 from birdnd.nocall.validation import Validation
@@ -24,12 +24,10 @@ from birdnd.settings import (
     RefitSettings,
     TeacherSettings,
 )
-from birdnd.storage import damaged_run, digest, file_digest, read_arrays, write_arrays, write_json
+from birdnd.storage import damaged_run, digest, file_digest, read_arrays, write_json
 from birdnd.versions import FORMAT_1, Versions
 
 CURRENT_NAME = "current.json"
-# Past this, arrays of every window by every species would outgrow the corpus itself.
-MANY_SPECIES = 400
 INCOMPARABLE = (
     "These runs were validated on different recordings, so their scores cannot be compared. "
     "To choose among them, evaluate each on the same test set."
@@ -144,60 +142,6 @@ class Timing(Frozen):
 
 
 @dataclass(frozen=True)
-class RunFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.json"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def weights(self) -> Path:
-        return self.path / "weights.safetensors"
-
-    @property
-    def features(self) -> Path:
-        return self.path / "features.safetensors"
-
-    @property
-    def survey(self) -> Path:
-        return self.path / "survey.safetensors"
-
-    @property
-    def learned_from(self) -> Path:
-        return self.path / "learned_from.safetensors"
-
-    @property
-    def timing(self) -> Path:
-        return self.path / "timing.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.csv"
-
-    @property
-    def windows(self) -> Path:
-        return self.path / "validation.csv"
-
-    @property
-    def validation(self) -> Path:
-        return self.path / "validation.safetensors"
-
-    @property
-    def result(self) -> Path:
-        """Written last, so it marks the run as finished."""
-        return self.path / "result.json"
-
-
-def run_folder(out: Path, name: str) -> RunFolder:
-    return RunFolder(out / "runs" / name)
-
-
-@dataclass(frozen=True)
 class Run:
     """A finished run."""
 
@@ -255,35 +199,6 @@ class Run:
         turn = np.unique(stored.fold, return_inverse=True)[1]
         offsets = np.array(self.result.fold_offsets, np.float32)[turn, None]
         return replace(stored, logits=stored.logits + offsets)
-
-
-def read_validation(folder: RunFolder, species: int, members: Sequence[str] = ()) -> Validation:
-    """With many species, what can be worked out from other files is not stored again."""
-    if members and not folder.validation.exists():
-        folds = (RunFolder(folder.path.with_name(name)) for name in members)
-        return Validation.joined([read_validation(each, species) for each in folds])
-    arrays = read_arrays(folder.validation)
-    if "source" not in arrays:
-        source = np.zeros((len(arrays["kind"]), species), bool)
-        source[tuple(arrays.pop("source_at").T)] = True
-        arrays["source"] = source
-    if "logits" not in arrays:
-        weight, bias = arrays.pop("head_weight"), arrays.pop("head_bias")
-        features = read_arrays(folder.features)["features"].astype(np.float32)
-        pieces = (piece @ weight.T for piece in features.swapaxes(0, 1))
-        arrays["logits"] = reduce(np.maximum, pieces) + bias
-    return Validation(**arrays)
-
-
-def write_validation(folder: RunFolder, validation: Validation, head: Weights | None) -> None:
-    """`head` is a classifier's last layer, which makes its logits from its features."""
-    arrays = dict(vars(validation))
-    if validation.source.shape[1] > MANY_SPECIES:
-        arrays["source_at"] = np.argwhere(arrays.pop("source"))
-        if head:
-            del arrays["logits"]
-            arrays |= {f"head_{name}": array for name, array in head.items()}
-    write_arrays(folder.validation, arrays)
 
 
 def finished_runs(out: Path, kind: str) -> list[Run]:

@@ -9,7 +9,7 @@ from birdnd.config import Job
 from birdnd.corpus.dataset import build_dataset
 from birdnd.corpus.sources import list_sources
 from birdnd.errors import InputError, some_of
-from birdnd.experiment.runs import run_folder
+from birdnd.experiment.run_files import run_folder
 from birdnd.inference.overlap import trained_on
 from birdnd.models.model_file import CLASSIFIER, Model
 from birdnd.settings import Settings

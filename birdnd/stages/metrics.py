@@ -9,7 +9,7 @@ import pandas as pd
 from birdnd.arrays import Floats
 from birdnd.config import Job
 from birdnd.errors import InputError
-from birdnd.experiment.runs import run_folder
+from birdnd.experiment.run_files import run_folder
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.formats.tables import read_table, write_table
 from birdnd.formats.text import from_inert

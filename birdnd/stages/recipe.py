@@ -8,7 +8,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from birdnd.config import Job
-from birdnd.experiment.runs import Run, RunConfig, find_current_classifier, run_folder
+from birdnd.experiment.run_files import run_folder
+from birdnd.experiment.runs import Run, RunConfig, find_current_classifier
 from birdnd.models.model_file import read_model
 from birdnd.settings import Recipe, Settings, flattened
 

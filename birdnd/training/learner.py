@@ -10,7 +10,8 @@ from torch import Tensor
 
 from birdnd.corpus.teacher import Embeddings
 from birdnd.devices import has_fast_bf16, predicts_in_bf16
-from birdnd.experiment.runs import Run, RunConfig, RunFolder
+from birdnd.experiment.run_files import RunFolder
+from birdnd.experiment.runs import Run, RunConfig
 from birdnd.models.backbone import starting_trunk
 from birdnd.models.detectors import ArcFaceHead, LoudnessGate, detector
 from birdnd.models.graph import Listener, checked_graph

@@ -14,16 +14,8 @@ from birdnd.corpus.dataset import Dataset
 from birdnd.corpus.teacher import Embeddings
 from birdnd.devices import is_out_of_memory
 from birdnd.errors import InputError
-from birdnd.experiment.runs import (
-    MANY_SPECIES,
-    Run,
-    RunConfig,
-    RunFolder,
-    RunResult,
-    Timing,
-    run_folder,
-    write_validation,
-)
+from birdnd.experiment.run_files import MANY_SPECIES, RunFolder, run_folder, write_validation
+from birdnd.experiment.runs import Run, RunConfig, RunResult, Timing
 from birdnd.formats.tables import write_table
 from birdnd.locks import exclusive
 from birdnd.models.model_file import NETWORK, digest_weights, weights_of

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from birdnd.corpus.reviewed import read_reviewed
-from birdnd.formats.verdicts import looks_like_verdicts
 from birdnd.models.model_file import read_model, write_model
 from birdnd.storage import content_hash, sound_stamp
 from tests.support import QUICK, decode, noise, read_csv, songs, write_audio
@@ -143,14 +142,6 @@ def test_an_unstamped_verdict_saved_again_keeps_the_sound_that_it_was_given(bird
     Path("v.csv").write_text(HEADER.replace("\n", ",sound\n") + rows("riser", ["r,unknown"]))
     birdnd("review", "labels=v.csv", "input=cards")
     assert len(read_csv(FOLDER / "windows.csv")) == len(list((FOLDER / "audio").iterdir())) == 1
-
-
-def test_verdicts_are_told_from_other_tables():
-    Path("v.csv").write_text("My review\n" + HEADER.replace(",", ";"))
-    Path("labels.csv").write_text("file,start_s,end_s,species\n")
-    Path("empty.csv").touch()
-    names = ("v.csv", "labels.csv", "empty.csv", ".", "gone.csv")
-    assert [name for name in names if looks_like_verdicts(Path(name))] == ["v.csv"]
 
 
 def test_a_window_comes_from_the_channel_and_the_card_that_were_reviewed(birdnd, data):

@@ -23,14 +23,6 @@ REQUIRED = ("file", "start_s", "end_s", "species", "score", "verdict")
 OPTIONAL_TEXT = ("input", "sound", "model", "model_file", "gate", "source_hash", "folder")
 
 
-def looks_like_verdicts(path: Path) -> bool:
-    try:
-        table = read_table(path) if path.is_file() else None
-        return table is not None and all(table.find(name) for name in REQUIRED)
-    except InputError:
-        return False
-
-
 def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     """The rows that have a verdict: `WINDOW`, species, score and verdict.
 

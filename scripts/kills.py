@@ -96,7 +96,7 @@ def main() -> int:
                 *(f"data.root={corpus}", f"out={out}", f"cache={out}/cache"),
             ],
             "cache",
-            ("*.csv", "current.json", "runs/*/[!t]*"),
+            ("*.csv", "current.json", "runs/*/[!t]*", "kept/**/*"),
         )
         predict = Trial(
             lambda results: [

@@ -27,6 +27,11 @@ CASES = (
 # As in the Cornell competition, but each recording is 2 s long.
 SPECIES, RECORDINGS, TEST_MINUTES = 264, 21_000, 600
 STEPS = 100
+MANY_SPECIES = 3000
+TINY = (
+    "mel.bands=32 mel.fft_size=2560 mel.hop_size=2500 mel.window_frames=64 "
+    "backbone=test_resnet backbone.pretrained=false train.steps=2"
+)
 
 
 def write_noise(folder: Path, files: int, seconds: int, rate: int) -> None:
@@ -93,15 +98,35 @@ def scale_corpus(work: Path) -> None:
         print(f"| {title} | {' | '.join(row)} |")
 
 
+def scale_species(work: Path) -> None:
+    """On a tiny network, since only what grows with the species is of interest."""
+    write_noise(work / "data/train_audio", 3 * MANY_SPECIES, 1, 8000)
+    rows = [f"card{n // 1000}/{n}.wav,bird{n % MANY_SPECIES}" for n in range(3 * MANY_SPECIES)]
+    (work / "data/train.csv").write_text("\n".join(["filename,primary_label", *rows]))
+    measure(
+        ["run", *TINY.split(), f"data.root={work}/data", f"out={work}/out", f"cache={work}/cache"]
+    )
+    stored = sum(path.stat().st_size for path in work.glob("out/runs/*/*"))
+    print(f"{MANY_SPECIES:,} species: the runs take {stored / 1e6:.0f} MB")
+    for hours in (1, 12):
+        write_noise(work / str(hours), 1, 3600 * hours, 8000)
+        keys = [f"out={work}/out", "predict.overlap_s=4.5", "predict.threshold=0.9"]
+        seconds, peak = measure(["predict", f"input={work / str(hours)}", *keys])
+        print(f"{hours} h in one file: {seconds:.0f} s, {peak:.0f} MiB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(dest="kind", required=True)
     kinds.add_parser("predict").add_argument("model", type=Path)
     kinds.add_parser("corpus")
+    kinds.add_parser("species")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.kind == "predict":
             scale_prediction(options.model, Path(name) / "work")
+        elif options.kind == "species":
+            scale_species(Path(name) / "work")
         else:
             scale_corpus(Path(name) / "work")
 

@@ -80,12 +80,12 @@ class ScoreStore:
         return FileFacts(path, *row) if row else None
 
     def pieces(self, name: str, facts: FileFacts) -> Iterator[FileScores]:
-        rows = self._database.execute(
-            "SELECT first, logits, outlier, weights FROM files JOIN pieces ON file = id "
-            f"WHERE {_USABLE} ORDER BY first",
-            self._keys(name),
-        )
-        for first, logits, outlier, weights in rows:
+        number, weights = self._database.execute(
+            f"SELECT id, weights FROM files WHERE {_USABLE}", self._keys(name)
+        ).fetchone()
+        # Not as a join, for which SQLite would sort all the pieces in memory.
+        query = "SELECT first, logits, outlier FROM pieces WHERE file = ? ORDER BY first"
+        for first, logits, outlier in self._database.execute(query, (number,)):
             species = np.frombuffer(logits, "<f4").reshape(-1, len(self._info.species))
             groups: Floats = np.full((len(species), self._info.groups), np.nan, np.float32)
             if weights == self._info.weights_digest:

@@ -2,6 +2,7 @@
 
 python scripts/scaling.py predict outputs/default/model.safetensors
 python scripts/scaling.py corpus
+python scripts/scaling.py species
 """
 
 import argparse

@@ -86,8 +86,9 @@ def check_results(words, keys, said):
         # A page that trains first has a model of four steps, which finds nothing.
         if len(runs_in(out, "classifier")) == 1:
             assert list(read_csv(results / "detections.csv").species) == ["riser", "riser"]
+        found = (read_csv(results / "detections.csv").species == "riser").sum()
         for kind in filter(None, keys.get("predict.formats", "").split(",")):
-            assert "riser" in next((results / kind).iterdir()).read_text()
+            assert next((results / kind).iterdir()).read_text().count("\triser") == found
     elif words[0] == "evaluate":
         metrics = json.loads((out / "results" / keys["input"] / "metrics.json").read_text())
         assert metrics["recall"] == 1 and (metrics["precision"] is None) != (

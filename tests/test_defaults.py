@@ -127,6 +127,17 @@ def test_field_audio_and_submissions_have_thresholds_of_their_own(birdnd, by_def
     assert (OUT / "submission.csv").read_text() == (by_default / "submission.csv").read_text()
 
 
+@pytest.mark.parametrize(("kind", "rise"), [(Kind.STRANGER, 1.5), (Kind.NOCALL, 7)])
+def test_only_real_nocall_raises_the_field_thresholds_far(kind, rise):
+    logits, truth = np.array([[8.0], [6.0]]), np.array([[True], [False]])
+    weights, kinds = np.array([0.05, 0.95]), np.array([Kind.BIRD, kind])
+    evidence = Evidence(
+        logits, np.nan * logits, truth, truth, weights, kinds, kinds, np.zeros(1, int)
+    )
+    before = Decision(rule="none", thresholds=(0,), cutoffs=(0,))
+    assert for_field(evidence, before).thresholds == (rise,)
+
+
 def test_one_share_of_nocall_tunes_both_sets(birdnd, experiment):
     birdnd("tune", "tune.nocall_share=0.7")
     info = read_model(OUT / "model.safetensors").info

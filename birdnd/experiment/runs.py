@@ -1,7 +1,7 @@
 """Runs: one trained network each, in a folder named by everything that shaped it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,10 @@ from birdnd.settings import (
     TeacherSettings,
 )
 from birdnd.storage import damaged_run, digest, file_digest, read_arrays, write_json
+from birdnd.terminal import warn
 from birdnd.versions import FORMAT_1, Versions
 
 CURRENT_NAME = "current.json"
-INCOMPARABLE = (
-    "These runs were validated on different recordings, so their scores cannot be compared. "
-    "To choose among them, evaluate each on the same test set."
-)
 SHARED_FOLDS = (
     "Runs that differ only in refit.* share their folds, so validation cannot tell them apart. "
     "scripts/crossval.py can."
@@ -218,6 +215,14 @@ def by_validation(runs: Iterable[Run]) -> list[list[Run]]:
         files = sounds.content.tobytes() if sounds else b""
         sets[-len(recordings), validation.material, files].append(run)
     return [sets[key] for key in sorted(sets, key=lambda key: key[0])]
+
+
+def warn_if_incomparable(runs: Collection[Run]) -> None:
+    if len(runs) > 1 and len(by_validation(runs)) > 1:
+        warn(
+            "These runs were validated on different recordings, so their scores cannot be "
+            "compared. To choose among them, evaluate each on the same test set."
+        )
 
 
 def best_of(runs: Iterable[Run]) -> Run:

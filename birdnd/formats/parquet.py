@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birdnd.arrays import Floats, Integers
+from birdnd.formats.text import encodable
 
 # A row group per file would make thousands of short files slow to write and to read.
 ROW_GROUP_SCORES = 1 << 22
@@ -24,7 +25,7 @@ class ScoresWriter:
         self._rows: list[Floats] = []
 
     def add(self, name: str, starts_ms: Integers, ends_ms: Integers, scores: Floats) -> None:
-        self._names += [name.encode(errors="backslashreplace").decode()] * len(scores)
+        self._names += [encodable(name)] * len(scores)
         self._rows.append(np.column_stack([starts_ms / 1000, ends_ms / 1000, scores]))
         if len(self._names) * len(self._schema) >= ROW_GROUP_SCORES:
             self._flush()

@@ -175,7 +175,8 @@ def open_store(results: Path, info: ModelInfo, windowing: str) -> Iterator[Score
 def _bring_to_format(database: sqlite3.Connection, path: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    if tables and not {"input", "scores" if version < FORMAT_VERSION else "input"} <= tables:
+    expected = {"input", "scores"} if version < FORMAT_VERSION else {"input"}
+    if tables and not expected <= tables:
         raise InputError(f"birdnd did not write {path}. Move it, or set another results=.")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} is from a newer birdnd. Upgrade, or set another results=.")

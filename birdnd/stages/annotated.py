@@ -55,7 +55,8 @@ def against_annotations(
     missing = annotations.missing if source.is_dir() else []
     if missing:
         warn(f"Annotated but not in {source}: {len(missing)} ({some_of(missing, 3)}).")
-    model, decision = open_model(settings, typed)
+    # Without input= these are Kaggle's labelled soundscapes, which stand in for its test set.
+    model, decision = open_model(settings, typed, "field" if settings.input else "submission")
     finder = SpeciesFinder(model.info)
     annotations.separate_labels(is_one_name=finder.find)
     for note in annotations.notes:

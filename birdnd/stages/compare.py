@@ -13,7 +13,7 @@ from birdnd.errors import InputError
 from birdnd.experiment.differences import describe
 from birdnd.experiment.gates import Gate, recipe_gates
 from birdnd.experiment.record import RECORD_NAME
-from birdnd.experiment.runs import INCOMPARABLE, SHARED_FOLDS, by_validation, finished_runs
+from birdnd.experiment.runs import SHARED_FOLDS, finished_runs, warn_if_incomparable
 from birdnd.formats.kaggle import read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.inference.engine import Engine
@@ -78,17 +78,11 @@ def main(jobs: Sequence[Job]) -> bool:
     table = _table(entries, out)
     naming = [name for name in NAMING if table[name].nunique() > 1 or name == "classifier"]
     _show(table, naming)
-    refitted = [entry.gate.classifier.config for entry in entries if not entry.gate.detectors]
-    if (
-        max(Counter(config.members for config in refitted if config.members).values(), default=0)
-        > 1
-    ):
+    classifiers = [entry.gate.classifier for entry in entries if not entry.gate.detectors]
+    refitted = Counter(run.config.members for run in classifiers if run.config.members)
+    if max(refitted.values(), default=0) > 1:
         warn(SHARED_FOLDS)
-    if (
-        len(by_validation(entry.gate.classifier for entry in entries if not entry.gate.detectors))
-        > 1
-    ):
-        warn(INCOMPARABLE)
+    warn_if_incomparable(classifiers)
     labels = [" | ".join(filter(None, row)) for row in table[naming].itertuples(index=False)]
     with publishing(out) as staging:
         write_table(staging / "compare.csv", table, text=NAMING)

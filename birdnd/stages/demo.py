@@ -1,12 +1,12 @@
 """`demo`: the whole pipeline on synthetic birds, with nothing to download."""
 
-import shlex
 from collections.abc import Sequence
 
 from birdnd.config import Job
 from birdnd.corpus.kaggle import training_table
 from birdnd.corpus.synthetic import write_synthetic_corpus
 from birdnd.errors import InputError
+from birdnd.inference.commands import command
 from birdnd.ownership import publishing
 from birdnd.stages import run
 from birdnd.terminal import say
@@ -37,6 +37,6 @@ def main(jobs: Sequence[Job]) -> bool:
     out = jobs[0].settings().out
     if len(jobs) == 1:
         say(f"Open {out / 'report.html'} to see and hear how the model did. Then try:")
-        say("  " + shlex.join(["birdnd", "predict", f"out={out}", f"input={root / 'test_audio'}"]))
+        say("  " + command("predict", f"out={out}", f"input={root / 'test_audio'}"))
     say("Next, with your own recordings: birdnd run data.root=FOLDER")
     return whole

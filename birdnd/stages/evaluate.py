@@ -36,10 +36,6 @@ def main(jobs: Sequence[Job]) -> bool:
         if job.swept:
             folder = folder / "evaluations" / job.folder_name
         if source:
-            if not settings.input and not settings.predict.tuned_for:
-                # Kaggle's labelled soundscapes stand in for its test set.
-                choices = settings.predict.model_copy(update={"tuned_for": "submission"})
-                settings = settings.model_copy(update={"predict": choices})
             comparison, info, decision, all_read = against_annotations(
                 settings, job.overrides, source, labels
             )

@@ -9,32 +9,26 @@ from pydantic_core import to_jsonable_python
 
 from birdnd.config import Job
 from birdnd.experiment.run_files import run_folder
-from birdnd.experiment.runs import Run, RunConfig, find_current_classifier
-from birdnd.models.model_file import read_model
+from birdnd.experiment.runs import Run, RunConfig, current_classifier
+from birdnd.models.model_file import ModelInfo
 from birdnd.settings import Recipe, Settings, flattened
 
 
-def recipe_keys(out: Path, model: Path | None = None) -> list[str]:
+def recipe_keys(out: Path, info: ModelInfo) -> list[str]:
     """What `run` needs beside `out=`, as key=value, wherever that is not the default."""
-    classifier = find_current_classifier(out)
-    if classifier is None:
-        return []
-    config = classifier.config
-    path = model or out / "model.safetensors"
-    info = read_model(path).info if path.is_file() else None
+    config = current_classifier(out).config
     common: dict[str, Any] = {"seed": config.seed, "refit": config.refit, "teacher": config.teacher}
+    common |= {"gate": info.gate, "tune": info.tune}
     keys = dict(_role_keys("classifier", config))
-    if info:
-        common |= {"gate": info.gate, "tune": info.tune}
-        folders = (run_folder(out, part.run) for part in info.parts.values() if part.scopes)
-        if detector := next((Run.read(each) for each in folders if each.result.is_file()), None):
-            keys |= _role_keys("detector", detector.config)
-            assert detector.config.detector
-            method = detector.config.detector
-            keys |= _differing({"detector": method}, {"detector": method.name})
+    folders = (run_folder(out, part.run) for part in info.parts.values() if part.scopes)
+    if detector := next((Run.read(each) for each in folders if each.result.is_file()), None):
+        keys |= _role_keys("detector", detector.config)
+        assert detector.config.detector
+        method = detector.config.detector
+        keys |= _differing({"detector": method}, {"detector": method.name})
     keys |= _differing(common, {})
     # Given alone, that one would stand for both.
-    if info and "tune.nocall_share" in keys:
+    if "tune.nocall_share" in keys:
         keys["tune.field_nocall_share"] = str(info.tune.field_nocall_share)
     return [f"{key}={value}" for key, value in keys.items()]
 

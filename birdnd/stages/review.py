@@ -152,7 +152,7 @@ def _show_next_steps(
         if not (out / "model.safetensors").exists():
             places.append(key("model", present.path))
         say("To train the model again, with the reviewed windows:")
-        say(f"  {command('run', *places, *recipe_keys(out, present.path), reviewed)}")
+        say(f"  {command('run', *places, *recipe_keys(out, present.model.info), reviewed)}")
     else:
         say(f"To learn from the reviewed windows, add {shlex.quote(reviewed)} when you train.")
 

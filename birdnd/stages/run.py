@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from birdnd.config import Job, Role
-from birdnd.experiment.runs import Run
+from birdnd.experiment.runs import Run, warn_if_incomparable
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
 from birdnd.locks import exclusive
 from birdnd.models.model_file import read_model
@@ -26,7 +26,6 @@ from birdnd.stages.training import (
     train,
     train_recorded,
     try_backbones,
-    warn_if_incomparable,
 )
 from birdnd.stages.tune import check_ensemble, check_model_path, show_sweep, tune
 from birdnd.terminal import say

@@ -9,14 +9,13 @@ from birdnd.corpus.teacher import check_teacher, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.errors import InputError
 from birdnd.experiment.runs import (
-    INCOMPARABLE,
     SHARED_FOLDS,
     Current,
     Run,
     RunConfig,
-    by_validation,
     find_current_classifier,
     read_current,
+    warn_if_incomparable,
     write_current,
 )
 from birdnd.models.backbone import OTHER_WEIGHTS, check_backbone, starting_trunk
@@ -155,11 +154,6 @@ def plan_training(
         teacher_embeddings(teacher, dataset, settings.cache, data.channel) if teacher else None
     )
     return Trainer(settings.out, team.join(choose_device(settings.device)), embeddings), config
-
-
-def warn_if_incomparable(runs: Sequence[Run]) -> None:
-    if len(runs) > 1 and len(by_validation(runs)) > 1:
-        warn(INCOMPARABLE)
 
 
 def show_runs(jobs: Sequence[Job], runs: Sequence[Run], score_name: str) -> None:

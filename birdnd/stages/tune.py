@@ -1,6 +1,5 @@
 """`tune`: search thresholds on the stored validation logits, and write the model file."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.experiment.gates import Gate, best_gates
 from birdnd.experiment.record import recorded_names
 from birdnd.experiment.runs import Run, current_classifier
+from birdnd.inference.commands import command
 from birdnd.models.model_file import (
     Model,
     ModelInfo,
@@ -190,7 +190,7 @@ def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decisi
 
 class LackingDetectors(InputError):
     def __init__(self, gate: GateSettings, group_of: Sequence[int], out: Path) -> None:
-        words = ["birdnd", "train", "detector", f"out={out}"]
+        words = ["train", "detector", f"out={out}"]
         if gate.detector in ("auto", "oe"):
             words += [
                 "-m",
@@ -200,7 +200,7 @@ class LackingDetectors(InputError):
             words.append(f"detector={gate.detector}")
         super().__init__(
             f"gate.rule={gate.rule} needs detectors that the model lacks. "
-            f"Add gate.rule=auto to this command, or first run: {shlex.join(words)}"
+            f"Add gate.rule=auto to this command, or first run: {command(*words)}"
         )
 
 

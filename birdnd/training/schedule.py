@@ -25,8 +25,9 @@ def with_schedule(config: RunConfig, dataset: Dataset, shared: bool, share: floa
     train, speed_up = config.train, 1.0
     steps = train.steps
     if not steps:
-        usual = math.ceil(_pieces_to_hear(dataset, config, shared) / USUAL_BATCH)
-        in_proportion = _pieces_to_hear(dataset, config, shared) / train.batch_size / team.size()
+        pieces = _pieces_to_hear(dataset, config, shared)
+        usual = math.ceil(pieces / USUAL_BATCH)
+        in_proportion = pieces / train.batch_size / team.size()
         steps = max(math.ceil(in_proportion), min(usual, LEAST_STEPS))
         speed_up = usual / steps
     # For Adam, the rate that makes up for fewer steps grows with the square root.

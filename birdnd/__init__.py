@@ -1,5 +1,6 @@
 """Learn bird species from noisily labelled recordings and find them in field audio."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +10,26 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from birdnd.api import Model
     from birdnd.errors import InputError
+    from birdnd.experiment.experiment import Experiment
+    from birdnd.training.augmentation import Augmentation
+    from birdnd.training.losses.loss import Loss
+    from birdnd.training.nocall_method import NocallMethod
 
-__all__ = ["InputError", "Model"]
+__all__ = ["Augmentation", "Experiment", "InputError", "Loss", "Model", "NocallMethod"]
+_MODULES = {
+    "Augmentation": "training.augmentation",
+    "Experiment": "experiment.experiment",
+    "InputError": "errors",
+    "Loss": "training.losses.loss",
+    "Model": "api",
+    "NocallMethod": "training.nocall_method",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Imported late, so that the command line's help does not wait for pandas."""
-    if name not in __all__:
+    """Imported late, so that the command line's help waits neither for pandas nor for torch."""
+    if name == "__version__":
+        return importlib.import_module("birdnd.versions").installed_version()
+    if name not in _MODULES:
         raise AttributeError(f"module 'birdnd' has no attribute {name!r}")
-    from birdnd import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module(f"birdnd.{_MODULES[name]}"), name)

@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,14 @@ from numpy.typing import NDArray
 from birdnd.arrays import Floats
 from birdnd.audio.decode import ArrayStream, AudioStream
 from birdnd.audio.files import named_recordings, require_audio
+from birdnd.decision.rule import probability
 from birdnd.errors import InputError
 from birdnd.inference.choices import SpeciesFinder, chosen_decision
-from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
 from birdnd.inference.scoring import score_files
+from birdnd.inference.window_calls import WindowCalls
 from birdnd.models.model_file import read_model
-from birdnd.nocall.decision import probability
-from birdnd.settings import Purpose, Rule
+from birdnd.values import AskedRule, Purpose
 
 Audio = str | os.PathLike[str] | NDArray[Any]
 WINDOW = ["file", "start_s", "end_s"]
@@ -35,7 +36,7 @@ class Model:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        gate: Rule | Literal["auto"] | None = None,
+        gate: AskedRule | None = None,
         device: str = "auto",
         tuned_for: Purpose = "field",
     ) -> None:
@@ -47,7 +48,11 @@ class Model:
         decision = info.decision(rule, tuned_for)
         if decision is None:
             raise InputError(f"{path} has no gate {rule}. Choose from {', '.join(info.decisions)}.")
-        self._engine = Engine(model, decision, device)
+        self._model, self._decision, self._device = model, decision, device
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self._model, self._decision, self._device)
 
     @property
     def species(self) -> tuple[str, ...]:
@@ -56,9 +61,7 @@ class Model:
     @property
     def thresholds(self) -> "pd.Series[float]":
         """The tuned score that each species must pass."""
-        return pd.Series(
-            probability(np.array(self._engine.decision.thresholds)), list(self.species)
-        )
+        return pd.Series(probability(np.array(self._decision.thresholds)), list(self.species))
 
     def scores(
         self,
@@ -69,8 +72,8 @@ class Model:
         channel: int | None = None,
     ) -> pd.DataFrame:
         """A column for each species, indexed by file, start_s and end_s."""
-        heard = self._hear(self._engine, audio, sample_rate, overlap_s, channel)
-        return _by_window([(name, each, each.scores) for name, each in heard], self.species)
+        scored = self._score(self._engine, audio, sample_rate, overlap_s, channel)
+        return _by_window([(name, each, each.scores) for name, each in scored], self.species)
 
     def embeddings(
         self,
@@ -81,8 +84,8 @@ class Model:
         channel: int | None = None,
     ) -> pd.DataFrame:
         """The features under the classifier's last layer, indexed by file, start_s and end_s."""
-        heard = self._hear(self._engine, audio, sample_rate, overlap_s, channel, embed=True)
-        return _by_window([(name, each, each.file.embeddings) for name, each in heard], None)
+        scored = self._score(self._engine, audio, sample_rate, overlap_s, channel, embed=True)
+        return _by_window([(name, each, each.file.embeddings) for name, each in scored], None)
 
     def detections(
         self,
@@ -107,7 +110,7 @@ class Model:
         own = {index: value for indices, value in found for index in indices}
         names = [species] if isinstance(species, str) else species
         wanted = None if names is None else set().union(*finder.require(names, "species"))
-        engine = self._engine.deciding(chosen_decision(self._engine.decision, own, wanted))
+        engine = self._engine.deciding(chosen_decision(self._decision, own, wanted))
         rows = [
             (
                 name,
@@ -118,15 +121,15 @@ class Model:
                 each.common_name,
                 each.scientific_name,
             )
-            for name, verdicts in self._hear(engine, audio, sample_rate, overlap_s, channel)
-            for each in verdicts.detections()
+            for name, windows in self._score(engine, audio, sample_rate, overlap_s, channel)
+            for each in windows.detections()
         ]
         table = pd.DataFrame(
             rows, columns=[*WINDOW, "species", "score", "common_name", "scientific_name"]
         )
         return table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
 
-    def _hear(
+    def _score(
         self,
         engine: Engine,
         audio: Audio,
@@ -134,12 +137,12 @@ class Model:
         overlap_s: float,
         channel: int | None,
         embed: bool = False,
-    ) -> Iterator[tuple[str, Verdicts]]:
+    ) -> Iterator[tuple[str, WindowCalls]]:
         """One unreadable file is an error. Among others, it is a warning."""
         if channel is not None and channel < 1:
             raise InputError("Channels count from 1.")
         streams = _streams(audio, sample_rate, channel)
-        hop = self._info.mel.hop_frames(overlap_s)
+        hop = self._info.encoder.grid.hop_frames(overlap_s)
         files = {
             file.path: file for file in score_files(engine, list(streams.values()), hop, embed)
         }
@@ -150,7 +153,7 @@ class Model:
             if file.damage:
                 warnings.warn(f"{subject} is {file.status}: {file.damage}", stacklevel=3)
             if file.length:
-                yield name, Verdicts(file, self._info, engine.decision, hop)
+                yield name, WindowCalls(file, self._info, engine.decision, hop)
 
 
 def _streams(
@@ -178,7 +181,7 @@ def _streams(
 
 
 def _by_window(
-    parts: Sequence[tuple[str, Verdicts, Floats | None]], columns: Sequence[str] | None
+    parts: Sequence[tuple[str, WindowCalls, Floats | None]], columns: Sequence[str] | None
 ) -> pd.DataFrame:
     if not parts:
         raise InputError("None of the recordings could be read. The warnings say why.")

@@ -36,6 +36,10 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def trains_in_bf16(precision: str, device: torch.device) -> bool:
+    return has_fast_bf16(device) if precision == "auto" else precision == "bf16"
+
+
 def predicts_in_bf16(device: torch.device) -> bool:
     """A CPU predicts in fp32, so that its scores do not depend on the processor."""
     return device.type == "cuda" and has_fast_bf16(device)

@@ -6,6 +6,10 @@ import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 # In a file's name or a label, these could move the cursor, recolour or reorder the screen.
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -29,6 +33,20 @@ def some_of(names: Sequence[str], most: int = 8) -> str:
     """Join names for a message, counting those that would make it too long."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+
+
+def invalid_value(key: str, error: "ErrorDetails") -> InputError:
+    """What pydantic found wrong with the value of a key."""
+    reason = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "missing":
+        return InputError(f"{key} has no value. Give it one in its config file.")
+    if isinstance(error["input"], dict):
+        return InputError(f"{reason}.")
+    return InputError(f"{key}={error['input']} is not valid: {reason[0].lower()}{reason[1:]}.")
 
 
 def file_error(error: OSError) -> str:

@@ -1,71 +1,34 @@
 """Every setting as a validated, frozen value. The defaults are in `configs/`."""
 
-import string
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from birdnd.errors import InputError
-
-MIN_SAMPLE_RATE = 1_000
-MAX_SAMPLE_RATE = 1_000_000
-MAX_CHANNELS = 64
-MAX_SPECIES = 20_000
-MAX_TABLE_BYTES = 512 * 2**20
-# CNNs shrink their input 32-fold.
-LEAST_FRAMES = 32
-GROUP_NAMES = string.ascii_uppercase
-NOCALL = "nocall"
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1, strict=True)]
-Index = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
-Rule = Literal["none", "routed", "all", "any", "soft"]
-SubmissionFormat = Literal["labels", "pairs", "scores"]
-Purpose = Literal["field", "submission"]
-Objective = Literal["row_f1", "accuracy", "fixed"]
-Method = Literal["oe", "arcface", "per_species", "loudness", "supervised"]
-LabelNoiseKind = Literal["flip", "drop"]
-
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise ValueError("give the lower bound first")
-    return bounds
-
-
-Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
-
-
-def flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of a config, by their dotted keys."""
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class SpeciesName(NamedTuple):
-    common: str
-    scientific: str
-
-
-def shown_names(labels: Iterable[str], names: Mapping[str, SpeciesName]) -> dict[str, str]:
-    """Each label's common name, unless it has none of its own."""
-    common = {label: names[label].common if label in names else "" for label in labels}
-    uses = Counter(common.values())
-    return {label: name if name and uses[name] == 1 else label for label, name in common.items()}
+from birdnd.components import Component
+from birdnd.encoders.choice import HasEncoder
+from birdnd.encoders.protocol import BackboneSettings, Encoder
+from birdnd.storage import digest
+from birdnd.values import (
+    GROUP_NAMES,
+    AskedRule,
+    Count,
+    Frozen,
+    Index,
+    LabelNoiseKind,
+    Location,
+    NonNegative,
+    Objective,
+    OutputFormat,
+    Positive,
+    Purpose,
+    Range,
+    SampleRate,
+    Share,
+    SubmissionFormat,
+    nested,
+)
 
 
 class DataSettings(Frozen):
@@ -99,119 +62,6 @@ class SplitSettings(Frozen):
         return self
 
 
-class MelSettings(Frozen):
-    sample_rate: Annotated[Count, Field(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)]
-    fft_size: Annotated[Count, Field(le=2**16)]
-    hop_size: Count
-    bands: Annotated[Count, Field(ge=32, le=1024)]
-    min_hz: NonNegative
-    max_hz: Positive
-    window_frames: Annotated[Count, Field(ge=LEAST_FRAMES, le=4096)]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.min_hz < self.max_hz <= self.sample_rate / 2:
-            raise ValueError("mel.max_hz must lie between mel.min_hz and half of mel.sample_rate")
-        if self.hop_size > self.fft_size:
-            raise ValueError("mel.hop_size must not exceed mel.fft_size")
-        return self
-
-    def hop_frames(self, overlap_s: float) -> int:
-        """From one window to the next."""
-        frames = self.window_frames - round(overlap_s / self.frame_s)
-        if not 1 <= frames <= self.window_frames:
-            raise InputError(
-                f"predict.overlap_s must be from 0 to below the window's {self.window_s:g} seconds."
-            )
-        return frames
-
-    @property
-    def frame_s(self) -> float:
-        return self.hop_size / self.sample_rate
-
-    @property
-    def window_s(self) -> float:
-        return self.window_frames * self.hop_size / self.sample_rate
-
-
-class BackboneSettings(Frozen):
-    name: str
-    pretrained: bool
-    file: Location | None
-
-
-class AnyLossSettings(Frozen):
-    """Positives weigh (negatives / positives)^balance times as much as negatives."""
-
-    balance: Share
-
-
-class PlainLossSettings(AnyLossSettings):
-    name: Literal["ce", "mae", "rce", "nce", "nmae", "nrce"]
-
-
-class LqSettings(AnyLossSettings):
-    name: Literal["lq"]
-    q: Annotated[float, Field(gt=0, le=1)]
-
-
-class LsoftSettings(AnyLossSettings):
-    name: Literal["lsoft"]
-    beta: Annotated[float, Field(gt=0, le=1)]
-
-
-class FocalSettings(AnyLossSettings):
-    name: Literal["focal", "nfl"]
-    gamma: NonNegative
-
-
-class TwoPartSettings(AnyLossSettings):
-    """alpha * active + beta * passive. `gamma` is for the focal parts."""
-
-    active: Literal["nce", "nfl"]
-    passive: str
-    alpha: NonNegative
-    beta: NonNegative
-    gamma: NonNegative
-
-    @model_validator(mode="after")
-    def _not_empty(self) -> Self:
-        if not self.alpha + self.beta:
-            raise ValueError("loss.alpha or loss.beta must be above 0")
-        return self
-
-
-class AplSettings(TwoPartSettings):
-    name: Literal["apl"]
-    passive: Literal["mae", "rce", "nmae", "nrce"]
-
-
-class AnlSettings(TwoPartSettings):
-    name: Literal["anl"]
-    passive: Literal["nnce", "nnfl"]
-    delta: NonNegative
-
-
-class NnpuSettings(AnyLossSettings):
-    """`prior` is the share of positives among the unlabelled; None estimates it."""
-
-    name: Literal["nnpu"]
-    base: Literal["ce", "mae"]
-    prior: Annotated[float, Field(gt=0, lt=1)] | None
-
-
-LossSettings = Annotated[
-    PlainLossSettings
-    | LqSettings
-    | LsoftSettings
-    | FocalSettings
-    | AplSettings
-    | AnlSettings
-    | NnpuSettings,
-    Field(discriminator="name"),
-]
-
-
 class AugmentSettings(Frozen):
     mix: Share
     gain_db: NonNegative
@@ -226,6 +76,7 @@ class AugmentSettings(Frozen):
     stretch: Annotated[float, Field(ge=0, lt=1)]
     mask_bands: Share
     mask_frames: Share
+    extra: dict[str, Component] = Field(default_factory=dict)
 
 
 class TrainSettings(Frozen):
@@ -243,8 +94,8 @@ class TrainSettings(Frozen):
     compile: bool
     checkpoint_s: NonNegative
 
-    def crop_frames(self, mel: MelSettings) -> int:
-        return max(round(self.crop * mel.window_frames), LEAST_FRAMES)
+    def crop_frames(self, encoder: Encoder) -> int:
+        return max(round(self.crop * encoder.grid.window_frames), encoder.least_frames)
 
 
 class RefitSettings(Frozen):
@@ -260,47 +111,25 @@ class RefitSettings(Frozen):
 
 class TeacherSettings(Frozen):
     file: Location | None
-    sample_rate: Annotated[Count, Field(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] | None
+    sample_rate: SampleRate | None
     output: str | None
     weight: Positive
-
-
-class AnyDetectorSettings(Frozen):
-    trunk: Literal["shared", "own"]
-
-
-class PlainDetectorSettings(AnyDetectorSettings):
-    name: Literal["oe", "per_species", "loudness", "supervised"]
-
-
-class ArcFaceSettings(AnyDetectorSettings):
-    """`margin` is in radians. `clean` is the share of each species' bank that is dropped."""
-
-    name: Literal["arcface"]
-    margin: Annotated[float, Field(ge=0, le=1)]
-    scale: Positive
-    clean: Annotated[float, Field(ge=0, lt=1)]
-
-
-DetectorSettings = Annotated[PlainDetectorSettings | ArcFaceSettings, Field(discriminator="name")]
 
 
 class Recipe(Frozen):
     """How one network is trained."""
 
     backbone: BackboneSettings
-    loss: LossSettings
+    loss: Component
     augment: AugmentSettings
     train: TrainSettings
 
-    @property
-    def uses_unlabelled(self) -> bool:
-        return self.loss.name == "nnpu"
-
 
 class GateSettings(Frozen):
-    rule: Literal["auto", Rule]
-    detector: Literal["auto", Method]
+    """`detector` is the name of a nocall method, or auto."""
+
+    rule: AskedRule
+    detector: str
 
 
 class TuneSettings(Frozen):
@@ -319,7 +148,7 @@ class PredictSettings(Frozen):
     job: Index | None
     overlap_s: NonNegative
     channel: Count | None
-    formats: tuple[Literal["raven", "audacity", "birdnet", "parquet"], ...]
+    formats: tuple[OutputFormat, ...]
     species: str | None
     tuned_for: Purpose | None
     threshold: Share | None
@@ -356,15 +185,24 @@ class ExportSettings(Frozen):
     path: Location
 
 
-class Settings(Recipe):
-    """All the keys of the command line."""
+Section = TypeVar("Section", bound=Frozen)
 
+
+class Settings(HasEncoder):
+    """All that one job goes by. `config.resolving` makes it, once.
+
+    `classifier` and `detector` have the training keys, and `method` the other `detector.*`.
+    `given` are the keys that the user set, by typing or in a config file. `swept` has those in
+    which this job differs from the others of its sweep.
+    """
+
+    classifier: Recipe
+    detector: Recipe
+    method: Component
     data: DataSettings
     split: SplitSettings
-    mel: MelSettings
     refit: RefitSettings
     teacher: TeacherSettings
-    detector: DetectorSettings
     gate: GateSettings
     tune: TuneSettings
     predict: PredictSettings
@@ -381,3 +219,36 @@ class Settings(Recipe):
     group: str | None
     seed: Index
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    given: frozenset[str]
+    swept: dict[str, str]
+
+    def over(self, name: str, stored: Section) -> Section:
+        """A section as a model file or results folder has it, but for the given keys."""
+        own = getattr(self, name)
+        return stored.model_copy(
+            update={key: value for key, value in own if f"{name}.{key}" in self.given}
+        )
+
+    def giving(self, keys: Mapping[str, Any]) -> "Settings":
+        """As if these keys had been given too. Others that refer to them do not follow."""
+        update = {
+            name: getattr(self, name).model_copy(update=value) if isinstance(value, dict) else value
+            for name, value in nested(keys).items()
+        }
+        return self.model_copy(update=update | {"given": self.given | keys.keys()})
+
+    @property
+    def names_model(self) -> bool:
+        """A model file that the user names is used as it is. The experiment's own is kept tuned."""
+        return "model" in self.given
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.swept.items())
+
+    @property
+    def folder_name(self) -> str:
+        """Like seed-1. A label that has to be changed more than that gets a hash as well."""
+        name = self.label.replace("=", "-").replace(" ", "_")
+        safe = re.sub(r"[^\w.-]+", "_", name)[:100]
+        return safe if safe == name else f"{safe}-{digest(self.label)}"

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 from rich import box, progress
@@ -12,9 +11,11 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from birdnd.errors import without_controls
-from birdnd.figures import figure
+from birdnd.figures import duration, figure
 
 LOG_INTERVAL_S = 30
+# The time left follows from the pace over this long.
+PACE_S = 600
 
 
 def _console(stderr: bool = False) -> Console:
@@ -60,6 +61,20 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
     console.print(table)
 
 
+def show_sweep(
+    title: str,
+    swept: Sequence[Mapping[str, str]],
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+) -> None:
+    """A table with a row for each job, which starts with the keys that tell the jobs apart."""
+    keys = list(dict.fromkeys(key for each in swept for key in each))
+    named = (
+        [*(own.get(key, "") for key in keys), *row] for own, row in zip(swept, rows, strict=True)
+    )
+    show_table(title, [*keys, *header], named)
+
+
 def _cell(value: object) -> str:
     if value is None:
         return "n/a"
@@ -67,30 +82,29 @@ def _cell(value: object) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function that counts one unit of work. A log file gets a line now and then."""
+def progress_bar(title: str, total: float) -> Iterator[Callable[..., None]]:
+    """Yield a function that counts work, by default one unit. A log gets a line now and then."""
     console = _console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
+        progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=console,
-        disable=not console.is_terminal or done == total,
+        disable=not console.is_terminal or not total,
+        speed_estimate_period=PACE_S,
     )
-    task_id = bar.add_task(title, total=total, completed=done)
+    task_id = bar.add_task(title, total=total)
     task = bar.tasks[0]
     logged_at = time.monotonic()
 
-    def advance() -> None:
+    def advance(work: float = 1) -> None:
         nonlocal logged_at
-        bar.advance(task_id)
+        bar.advance(task_id, work)
         if bar.disable and time.monotonic() - logged_at > LOG_INTERVAL_S:
             logged_at = time.monotonic()
-            left = (
-                "" if task.time_remaining is None else f", {timedelta(0, task.time_remaining)} left"
-            )
-            console.print(f"{title}: {task.completed:.0f}/{total}{left}", soft_wrap=True)
+            left = f", {duration(task.time_remaining)} left" if task.time_remaining else ""
+            console.print(f"{title}: {task.percentage:.0f}%{left}", soft_wrap=True)
 
     with bar:
         yield advance

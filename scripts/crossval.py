@@ -20,15 +20,15 @@ from birdnd import cli
 from birdnd.arrays import Floats
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.files import require_audio
-from birdnd.config import parse_jobs
+from birdnd.config.resolving import settings_for
 from birdnd.corpus.clips import Clip
-from birdnd.corpus.kaggle import read_kaggle_corpus, training_table
 from birdnd.corpus.splits import assign_folds
+from birdnd.corpus.training_table import read_kaggle_corpus, training_table
+from birdnd.evaluation.answers import against_answers
+from birdnd.experiment.model_choice import open_model
 from birdnd.formats.kaggle import ROW_S, read_answers, read_test_set
-from birdnd.report.metrics import row_f1, summarise, weighted_auc
-from birdnd.stages.evaluate import against_answers
-from birdnd.stages.model import open_model
-from birdnd.stages.submit import score_test_set
+from birdnd.inference.rows import answer_test_set
+from birdnd.metrics import row_f1, summarise, weighted_auc
 
 SPLITS = 3
 NOCALL_SHARE = 0.55
@@ -145,11 +145,8 @@ def main() -> int:
         keys += [f"data.nocall={root / 'nocall'}"] * options.site + options.keys
         if status := cli.main((["run"] if options.gate else ["train", "classifier"]) + keys):
             return status
-        job = parse_jobs(keys + ["gate.rule=none"] * (not options.gate), sweep=False)[0]
-        settings = job.settings()
-        scored = score_test_set(
-            settings, *open_model(settings, job.overrides, "submission"), read_test_set(root)
-        )
+        settings = settings_for(*keys, *["gate.rule=none"] * (not options.gate))
+        scored = answer_test_set(settings, *open_model(settings, "submission"), read_test_set(root))
         found = against_answers(scored, read_answers(root / "solution.csv"))
         is_whole = np.isinf([row.end_s for row in scored.rows])
         parts.append((found.truth, found.calls, found.scores, is_whole))

@@ -12,7 +12,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from birdnd import cli
-from birdnd.settings import flattened
+from birdnd.values import flattened
 
 STUDIES = Path(__file__).with_name("studies")
 

@@ -15,18 +15,22 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
 from birdnd.audio.workers import core_count
-from birdnd.config import parse_jobs
+from birdnd.config.resolving import settings_for
 from birdnd.corpus.dataset import Dataset
 from birdnd.devices import choose_device, has_fast_bf16
-from birdnd.models.backbone import bare_trunk
-from birdnd.models.networks import Encoder, classifier
-from birdnd.settings import MelSettings, Settings
-from birdnd.stages.prepare import prepare
+from birdnd.encoders.mel.backbone import starting_trunk
+from birdnd.encoders.mel.encoder import MelEncoder
+from birdnd.encoders.protocol import BackboneSettings
+from birdnd.experiment.prepare import load_corpora
+from birdnd.models.networks import classifier
+from birdnd.settings import Settings
 from birdnd.training import loop
 from birdnd.training.batches import Batch, classifier_batches
 from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
-from birdnd.training.scenes import Scenes
+from birdnd.training.losses.loss import Loss
+from birdnd.training.mixer import Mixer
+from birdnd.training.schedule import USUAL_RATE
 
 WARM_UP_STEPS = 10
 STEPS = {"cpu": 150, "mps": 150, "cuda": 300}
@@ -42,12 +46,15 @@ def now(device: torch.device) -> float:
 
 
 def own_step_s(settings: Settings, dataset: Dataset, device: torch.device, work: Path) -> float:
-    mel, steps = settings.mel, STEPS[device.type]
-    encoder = Encoder(
-        bare_trunk(settings.backbone.name), mel.bands, settings.train.crop_frames(mel)
-    )
+    recipe, steps = settings.classifier, STEPS[device.type]
+    frames = recipe.train.crop_frames(settings.encoder)
+    encoder = settings.encoder.network(BackboneSettings.bare(recipe.backbone.name), frames)
     network = classifier(encoder, len(dataset.species)).place(device, has_fast_bf16(device))
-    source, drawn, marks = classifier_batches(Scenes(FrameStore(dataset, device), settings)), 0, []
+    source, drawn, marks = (
+        classifier_batches(Mixer(FrameStore(dataset, device), settings.classifier)),
+        0,
+        [],
+    )
 
     def batches(rng: np.random.Generator) -> Batch:
         nonlocal drawn
@@ -56,7 +63,9 @@ def own_step_s(settings: Settings, dataset: Dataset, device: torch.device, work:
         drawn += 1
         return source(rng)
 
-    plan = loop.Plan("birdnd", settings, WARM_UP_STEPS + steps + 1, 0, 0, work / "c", work / "m")
+    train = recipe.train.model_copy(update={"lr": recipe.train.lr or USUAL_RATE})
+    loss = recipe.loss.build(Loss, "loss")
+    plan = loop.Plan("birdnd", train, loss, WARM_UP_STEPS + steps + 1, 0, 0, work / "c", work / "m")
     loop.fit(network, batches, Presence(), plan)
     return (marks[1] - marks[0]) / steps
 
@@ -84,7 +93,7 @@ def backbone_step_s(
 class DecodedWindows(torch.utils.data.Dataset[Tensor]):
     """As most training code has it: each window decoded and turned to mel as it is needed."""
 
-    def __init__(self, paths: list[Path], mel: MelSettings) -> None:
+    def __init__(self, paths: list[Path], mel: MelEncoder) -> None:
         self.paths, self.mel = paths, mel
 
     def __len__(self) -> int:
@@ -92,7 +101,7 @@ class DecodedWindows(torch.utils.data.Dataset[Tensor]):
 
     def __getitem__(self, index: int) -> Tensor:
         mel = self.mel
-        sound, _ = librosa.load(self.paths[index], sr=mel.sample_rate, duration=mel.window_s)
+        sound, _ = librosa.load(self.paths[index], sr=mel.sample_rate, duration=mel.grid.window_s)
         sound = np.resize(sound, mel.window_frames * mel.hop_size - 1)
         power = librosa.feature.melspectrogram(
             y=sound,
@@ -109,19 +118,18 @@ def training_speeds(
 ) -> dict[str, float]:
     device = choose_device(device_name)
     places = [f"data.root={corpus}", f"out={work / 'out'}", f"cache={work / 'cache'}"]
-    settings = parse_jobs(places + KEYS + GPU_KEYS * (device.type == "cuda") + keys, False)[
-        0
-    ].settings()
-    dataset, mel, size = prepare(settings).dataset, settings.mel, settings.train.batch_size
-    frames = settings.train.crop_frames(mel)
+    settings = settings_for(*places, *KEYS, *GPU_KEYS * (device.type == "cuda"), *keys)
+    dataset, mel, recipe = load_corpora([settings])[0].dataset, settings.mel, settings.classifier
+    size, frames = recipe.train.batch_size, recipe.train.crop_frames(mel)
+    bare = BackboneSettings.bare(recipe.backbone.name)
     windows = size * frames / mel.window_frames
     speeds = {"birdnd": windows / own_step_s(settings, dataset, device, work)}
 
-    trunk = bare_trunk(settings.backbone.name).to(device, memory_format=torch.channels_last)
+    trunk = starting_trunk(bare).to(device, memory_format=torch.channels_last)
     # With the same care as birdnd takes, or it would be the slower of the two.
     loop.tune_for(trunk, device)
     forward = trunk.forward_features
-    if settings.train.compile:
+    if recipe.train.compile:
         forward = torch.compile(forward, mode="reduce-overhead")
     image = torch.randn(size, mel.bands, frames, 1, device=device).permute(0, 3, 1, 2)
     step_s = backbone_step_s(
@@ -129,7 +137,7 @@ def training_speeds(
     )
     speeds["bare backbone"] = windows / step_s
 
-    trunk = bare_trunk(settings.backbone.name).to(device)
+    trunk = starting_trunk(bare).to(device)
     decoded = DecodedWindows([clip.path for clip in dataset.clips if clip.species], mel)
     # Enough steps that the batches which the workers made during the warm-up do not flatter it.
     steps = PLAIN_STEPS + 8 * core_count()

@@ -9,12 +9,14 @@ import pandas as pd
 import soundfile
 
 from birdnd.audio.decode import AudioStream
-from birdnd.audio.mel import mel_blocks
-from birdnd.config import parse_jobs
-from birdnd.corpus.dataset import build_dataset
+from birdnd.config.resolving import settings_for
+from birdnd.corpus.building import build_dataset
 from birdnd.corpus.sources import list_sources
 from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
+from birdnd.encoders.mel.front_end import mel_blocks
+from birdnd.encoders.protocol import BackboneSettings
 from birdnd.models.model_file import read_model, write_model
+from birdnd.models.networks import classifier
 
 SMALL_MEL = ["mel.bands=32", "mel.fft_size=2560", "mel.hop_size=2500", "mel.window_frames=64"]
 TINY = [
@@ -30,8 +32,26 @@ TINY = [
 QUICK = [*TINY, "train.steps=4"]
 
 
-def settings_of(*overrides, role="classifier"):
-    return parse_jobs(overrides, sweep=False)[0].settings(role)
+def settings_of(*overrides):
+    return settings_for(*overrides)
+
+
+def recipe_of(*overrides):
+    return settings_of(*overrides).classifier
+
+
+def altered(dataset, part, **changes):
+    """With those changes to its audio or its split."""
+    return replace(dataset, **{part: replace(getattr(dataset, part), **changes)})
+
+
+def tiny_classifier(frames):
+    body = settings_of(*TINY).encoder.network(BackboneSettings.bare("test_resnet"), frames)
+    return classifier(body, 6)
+
+
+def windows_of(stream, encoder, hop_frames):
+    return encoder.grid.windows(encoder.frames(stream), hop_frames)
 
 
 def dataset_of(root, *overrides):

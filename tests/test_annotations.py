@@ -17,7 +17,7 @@ from birdnd.formats.audacity import read_audacity
 from birdnd.formats.selection_tables import read_selection_table
 from birdnd.training.batches import classifier_batches
 from birdnd.training.frames import FrameStore
-from birdnd.training.scenes import Scenes
+from birdnd.training.mixer import Mixer
 from tests.support import QUICK, TINY, dataset_of, read_csv, settings_of, songs, write_audio
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"
@@ -164,7 +164,12 @@ def test_unselected_audio_is_nocall_only_if_the_annotation_is_complete(annotated
         dataset = dataset_of(annotated, f"data.complete={complete}")
         assert {clip.window: "".join(clip.species) for clip in dataset.clips} == expected
         assert (
-            len({(clip.name, fold) for clip, fold in zip(dataset.clips, dataset.fold, strict=True)})
+            len(
+                {
+                    (clip.name, fold)
+                    for clip, fold in zip(dataset.clips, dataset.split.fold, strict=True)
+                }
+            )
             == 5
         )
 
@@ -260,7 +265,7 @@ def test_a_folder_per_species(folders):
 
 def test_not_a_says_nothing_about_other_species(birdnd, folders):
     settings = settings_of(*TINY, "augment=none", "train.batch_size=64")
-    scenes = Scenes(FrameStore(dataset_of(folders), torch.device("cpu")), settings)
+    scenes = Mixer(FrameStore(dataset_of(folders), torch.device("cpu")), settings.classifier)
     _, targets, *_ = classifier_batches(scenes)(np.random.default_rng(0))
     partly_known = targets[targets.isnan().any(dim=1)]
     assert len(partly_known) and partly_known[:, :2].isnan().all() and not partly_known[:, 2].any()

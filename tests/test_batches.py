@@ -1,18 +1,17 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
-from birdnd.corpus.dataset import NOISE_CLIP
+from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.synthetic import TARGETS
-from birdnd.training import augment
+from birdnd.encoders.mel import acoustics
+from birdnd.encoders.mel.cnn import level
 from birdnd.training.batches import classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore
-from birdnd.training.sampling import Pool, StartSampler
-from birdnd.training.scenes import Scenes
-from birdnd.training.validation import plan_rows
-from tests.support import TINY, dataset_of, settings_of, songs, write_audio
+from birdnd.training.mixer import Mixer
+from birdnd.training.sampling import ClipSampler, StartSampler
+from birdnd.training.validation_rows import plan_rows
+from tests.support import TINY, altered, dataset_of, recipe_of, songs, write_audio
 
 CPU = torch.device("cpu")
 
@@ -25,11 +24,11 @@ def dataset(corpus):
 @pytest.fixture
 def marked(dataset):
     """Each clip sounds only in the bands of its own species, so a window shows what is in it."""
-    frames = np.full_like(dataset.frames, -20)
-    for clip, first in enumerate(dataset.first_frame):
+    frames = np.full_like(dataset.audio.frames, -20)
+    for clip, first in enumerate(dataset.audio.first_frame):
         for species in dataset.labels[clip][dataset.labels[clip] >= 0]:
-            frames[first : first + dataset.frame_count[clip], 8 + 4 * species] = 0
-    return replace(dataset, frames=frames)
+            frames[first : first + dataset.audio.frame_count[clip], 8 + 4 * species] = 0
+    return altered(dataset, "audio", frames=frames)
 
 
 def heard_in(power):
@@ -37,21 +36,21 @@ def heard_in(power):
     return (bands[:, 8:32:4] > 100 * bands[:, 9:32:4]).numpy()
 
 
-def scenes_of(dataset, *overrides):
-    return Scenes(FrameStore(dataset, CPU), settings_of(*TINY, "train.batch_size=64", *overrides))
+def mixer_of(dataset, *overrides):
+    return Mixer(FrameStore(dataset, CPU), recipe_of(*TINY, "train.batch_size=64", *overrides))
 
 
 def test_a_mixed_window_is_labelled_with_all_that_is_in_it(marked):
-    scenes = scenes_of(marked, "augment=none", "augment.mix=1")
-    power, targets, *_ = classifier_batches(scenes)(np.random.default_rng(0))
+    mixer = mixer_of(marked, "augment=none", "augment.mix=1")
+    power, targets, *_ = classifier_batches(mixer)(np.random.default_rng(0))
     assert (heard_in(power) == targets.numpy()).all()
     assert {0, 2} <= set(targets.sum(dim=1).tolist())
 
 
 @pytest.mark.parametrize("group", range(3))
 def test_a_detector_batch_is_half_normal_and_outliers_hold_none_of_its_species(marked, group):
-    scenes = scenes_of(marked, "augment=none", "augment.mix=0.8")
-    power, targets, *_ = detector_batches(scenes, tuple(np.flatnonzero(marked.group_of == group)))(
+    mixer = mixer_of(marked, "augment=none", "augment.mix=0.8")
+    power, targets, *_ = detector_batches(mixer, tuple(np.flatnonzero(marked.group_of == group)))(
         np.random.default_rng(0)
     )
     is_normal = heard_in(power)[:, marked.group_of == group].any(axis=1)
@@ -59,13 +58,13 @@ def test_a_detector_batch_is_half_normal_and_outliers_hold_none_of_its_species(m
 
 
 def test_training_never_touches_held_out_birds_or_noise(dataset):
-    frames = dataset.frames.copy()
+    frames = dataset.audio.frames.copy()
     for clip in np.flatnonzero(dataset.held_out):
-        frames[dataset.first_frame[clip] :][: dataset.frame_count[clip]] = np.nan
-    assert (dataset.primary[dataset.held_out] == NOISE_CLIP).any()
-    scenes = scenes_of(replace(dataset, frames=frames))
+        frames[dataset.audio.first_frame[clip] :][: dataset.audio.frame_count[clip]] = np.nan
+    assert (dataset.kind[dataset.held_out] == ClipKind.NOISE).any()
+    mixer = mixer_of(altered(dataset, "audio", frames=frames))
     for seed in range(5):
-        for batches in (classifier_batches(scenes), detector_batches(scenes, (0, 1))):
+        for batches in (classifier_batches(mixer), detector_batches(mixer, (0, 1))):
             assert batches(np.random.default_rng(seed))[0].isfinite().all()
     clips = plan_rows(dataset)["clip"]
     assert dataset.held_out[clips[clips >= 0]].all()
@@ -73,19 +72,19 @@ def test_training_never_touches_held_out_birds_or_noise(dataset):
 
 def test_noise_is_added_at_the_asked_ratio(marked):
     noisy = ("augment.coloured_noise=1", "augment.snr_db=[10,10]", "train.nocall_share=0")
-    power, *_ = classifier_batches(scenes_of(marked, "augment=none", *noisy))(
+    power, *_ = classifier_batches(mixer_of(marked, "augment=none", *noisy))(
         np.random.default_rng(0)
     )
-    torch.testing.assert_close(augment.level(power), torch.full((64, 1, 1), 1.1))
+    torch.testing.assert_close(level(power), torch.full((64, 1, 1), 1.1))
 
 
 @pytest.mark.parametrize(("balance", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])
 def test_rare_species_are_sampled_up(dataset, balance, share):
     clips = np.r_[
-        np.flatnonzero(dataset.primary == 0)[:1], np.flatnonzero(dataset.primary == 1)[:9]
+        np.flatnonzero(dataset.labels[:, 0] == 0)[:1], np.flatnonzero(dataset.labels[:, 0] == 1)[:9]
     ]
-    drawn = Pool(dataset, clips, balance).draw(5000, np.random.default_rng(0))
-    assert (dataset.primary[drawn] == 0).mean() == pytest.approx(share, abs=0.02)
+    drawn = ClipSampler(dataset, clips, balance).draw(5000, np.random.default_rng(0))
+    assert (dataset.labels[drawn, 0] == 0).mean() == pytest.approx(share, abs=0.02)
 
 
 def test_windows_of_a_long_recording_favour_the_song(data):
@@ -95,7 +94,7 @@ def test_windows_of_a_long_recording_favour_the_song(data):
     write_audio(data / "train_audio" / "faller" / "faller000.wav", sound)
     dataset = dataset_of(data)
     starts = StartSampler(dataset, 64).draw(np.zeros(500, int), np.random.default_rng(0))
-    starts_s = starts * dataset.mel.frame_s
+    starts_s = starts * dataset.grid.frame_s
     assert ((starts_s > 35) & (starts_s < 41.3)).mean() > 0.8 and np.ptp(starts_s) > 3
 
 
@@ -106,14 +105,14 @@ def test_resident_frames_equal_the_cache(corpus, data):
     mapped, resident = FrameStore(dataset, CPU), FrameStore(dataset, CPU)
     resident.make_resident()
     clips = np.arange(len(dataset.clips))
-    assert torch.equal(resident.power(clips, clips), mapped.power(clips, clips))
+    assert torch.equal(resident.signal(clips, clips), mapped.signal(clips, clips))
 
 
 def test_a_low_sample_rate_is_imitated_only_where_the_bird_survives_it():
     torch.manual_seed(0)
     power = torch.ones(40, 64, 32)
     power[:20, 5, 10] = power[20:, 5, 31] = 100
-    cut = augment.low_pass(power)
+    cut = acoustics.low_pass(power)
     assert (cut[:20, :, 31] < 1e-9).all() and torch.equal(cut[:, :, :17], power[:, :, :17])
     assert torch.equal(cut[20:], power[20:])
 
@@ -121,23 +120,25 @@ def test_a_low_sample_rate_is_imitated_only_where_the_bird_survives_it():
 def test_shifts_masks_and_distance():
     torch.manual_seed(0)
     power = torch.rand(50, 64, 32) + 1
-    assert torch.equal(augment.shift_bands(power, torch.full((50,), 2))[..., 2:], power[..., :-2])
-    masked = (augment.mask(power, 0, 0.25) != power).any(dim=1).sum(dim=1)
+    assert torch.equal(acoustics.shift_bands(power, torch.full((50,), 2))[..., 2:], power[..., :-2])
+    masked = (acoustics.mask(power, 0, 0.25) != power).any(dim=1).sum(dim=1)
     assert 4 < masked.max() <= 8
-    gain = augment.tilt(power, -10, -10) / power
+    gain = acoustics.tilt(power, -10, -10) / power
     assert gain[0, 0, [0, -1]].tolist() == pytest.approx([1, 0.1])
 
 
 def test_a_cache_far_larger_than_memory_trains(dataset):
     # A sparse file of 256 GB, with the clips spread all through it.
-    frames = np.memmap("frames", np.float16, "w+", shape=(4 * 10**9, dataset.mel.bands))
+    frames = np.memmap("frames", np.float16, "w+", shape=(4 * 10**9, dataset.audio.encoder.bands))
     firsts = np.linspace(0, len(frames) - 1000, len(dataset.clips)).astype(np.intp)
-    for old, new, count in zip(dataset.first_frame, firsts, dataset.frame_count, strict=True):
-        frames[new : new + count] = dataset.frames[old : old + count]
+    for old, new, count in zip(
+        dataset.audio.first_frame, firsts, dataset.audio.frame_count, strict=True
+    ):
+        frames[new : new + count] = dataset.audio.frames[old : old + count]
     small, large = (
-        classifier_batches(scenes_of(each, "augment=none", "train.nocall_share=0"))(
+        classifier_batches(mixer_of(each, "augment=none", "train.nocall_share=0"))(
             np.random.default_rng(0)
         )
-        for each in (dataset, replace(dataset, frames=frames, first_frame=firsts))
+        for each in (dataset, altered(dataset, "audio", frames=frames, first_frame=firsts))
     )
     assert torch.equal(small.inputs, large.inputs)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from birdnd.corpus.cache import MelCache
+from birdnd.corpus.cache import FrameCache
 from birdnd.errors import InputError
 from tests.support import SMALL_MEL, mel_of, noise, settings_of, write_audio
 
@@ -15,19 +15,19 @@ def paths(tmp_path):
 
 @pytest.fixture
 def cache(tmp_path):
-    return MelCache(tmp_path / "cache", settings_of(*SMALL_MEL).mel)
+    return FrameCache(tmp_path / "cache", settings_of(*SMALL_MEL).mel)
 
 
 def assert_fresh(cache, entries):
     for path, entry in entries.items():
         stored = cache.frames()[entry.first_frame :][: entry.frame_count]
-        assert (stored == mel_of(path, cache.mel)).all()
+        assert (stored == mel_of(path, cache.encoder)).all()
 
 
 def test_cached_frames_match_fresh_ones_and_are_decoded_once(cache, paths, monkeypatch):
     entries, _ = cache.fill(paths)
     assert_fresh(cache, entries)
-    monkeypatch.setattr(MelCache, "_decode", None)
+    monkeypatch.setattr(FrameCache, "_decode", None)
     assert cache.fill(paths) == (entries, {})
 
 
@@ -35,7 +35,7 @@ def test_a_changed_recording_or_setting_is_decoded_again(cache, paths, tmp_path)
     cache.fill(paths)
     write_audio(paths[0], noise(1, seed=99))
     assert_fresh(cache, cache.fill(paths)[0])
-    other = MelCache(tmp_path / "cache", cache.mel.model_copy(update={"min_hz": 500.0}))
+    other = FrameCache(tmp_path / "cache", cache.encoder.model_copy(update={"min_hz": 500.0}))
     assert_fresh(other, other.fill(paths)[0])
 
 

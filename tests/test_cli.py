@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from birdnd.config import parse_jobs
-from birdnd.usage import COMMANDS
-from tests.support import QUICK, settings_of
+from birdnd.commands.usage import COMMANDS
+from birdnd.experiment.experiment import Experiment
+from tests.support import QUICK, recipe_of, settings_of
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -41,7 +41,6 @@ def test_every_command_has_help_with_an_example(birdnd, command):
         ("run backbone=resnet81", "Did you mean resnet18?"),
         ("run backbone.file=gone.safetensors", "backbone.pretrained=false"),
         ("run", "data.root="),
-        ("train detector", "group=A"),
         ("train detector group=D", "There is no group D"),
         ("train detector group=A", "train classifier"),
         ("train classifier -m split.seed=0,1", "run -m"),
@@ -71,14 +70,14 @@ def test_paths_need_no_quoting(path):
 
 
 def test_a_sweep_is_the_product_of_its_values():
-    jobs = parse_jobs(["group=A,B", "loss=lq", "loss.q=0.1,0.3", "seed=range(2)"], sweep=True)
-    found = {(s.group, s.loss.q, s.seed) for s in (job.settings() for job in jobs)}
+    jobs = Experiment("-m", "group=A,B", "loss=lq", "loss.q=0.1,0.3", "seed=range(2)").jobs
+    found = {(job.group, job.detector.loss.q, job.seed) for job in jobs}
     assert len(jobs) == len(found) == 8
 
 
 def test_classifier_and_detectors_can_be_set_alike_or_alone():
     keys = ("loss=lq", "loss.q=0.5", "train.lr=0.1", "detector.loss=ce", "classifier.train.steps=7")
-    classifier, detector = settings_of(*keys), settings_of(*keys, role="detector")
+    classifier, detector = recipe_of(*keys), settings_of(*keys).detector
     assert (classifier.loss.q, classifier.train.lr, classifier.train.steps) == (0.5, 0.1, 7)
     assert (detector.loss.name, detector.train.lr, detector.train.steps) == ("ce", 0.1, None)
 
@@ -90,5 +89,5 @@ def test_an_unwritable_output_gets_a_plain_message(birdnd, data):
 
 def test_a_role_keeps_the_common_keys_that_fit_it():
     keys = ("loss.q=0.1", "backbone.pretrained=false", "classifier.backbone=resnet18")
-    settings = settings_of(*keys, "classifier.loss=lq", "detector.loss=lq")
+    settings = recipe_of(*keys, "classifier.loss=lq", "detector.loss=lq")
     assert (settings.loss.q, settings.backbone.pretrained) == (0.1, False)

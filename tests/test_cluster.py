@@ -40,7 +40,7 @@ def test_torchrun_trains_one_model_with_two_processes(data):
 
 def test_a_sweep_runs_through_submitit(birdnd, data):
     said = birdnd("train", "classifier", "-m", "seed=0,1", *QUICK, *LOCAL).out
-    assert said.count("is already trained") == 2 and "Training" not in said
+    assert "2 networks are already trained" in said and "Training" not in said
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def cards():
 def test_a_split_prediction_merges_to_the_same_tables(birdnd, model, cards):
     line = ("predict", "input=cards", f"model={model}")
     birdnd(*line, "results=whole")
-    assert "Scoring 0 of 5" in birdnd(*line, "results=split", "predict.jobs=2", *LOCAL).out
+    assert "up to date" in birdnd(*line, "results=split", "predict.jobs=2", *LOCAL).out
     for name in ("detections.csv", "files.csv"):
         assert Path("split", name).read_bytes() == Path("whole", name).read_bytes()
     assert len(read_csv("split/detections.csv"))
@@ -65,7 +65,7 @@ def test_what_the_jobs_left_or_what_has_changed_since_is_scored_at_the_end(birdn
     birdnd(*line, "predict.overlap_s=1")
     write_audio("cards/0.wav", songs(None))
     assert "Scoring 3 of 5" in birdnd(*line).out
-    assert "Scoring 0 of 5" in birdnd(*line, "predict.jobs=2", "predict.job=1").out
+    assert "up to date" in birdnd(*line, "predict.jobs=2", "predict.job=1").out
 
 
 def test_a_launch_that_cannot_work_says_why(birdnd, model, cards):

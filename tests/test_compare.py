@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from birdnd.nocall.gain import f1_change, share_gone
-from birdnd.nocall.validation import Evidence
-from birdnd.report.metrics import bootstrap_interval, weighted_auc
+from birdnd.decision.gain import f1_change, share_gone
+from birdnd.decision.validation import TuningSet
+from birdnd.metrics import bootstrap_interval, weighted_auc
 from tests.support import QUICK, read_csv
 
 OUT = Path("outputs/default")
@@ -71,7 +71,7 @@ def test_experiments_of_a_swept_run_are_compared_too(birdnd, data):
 
 def test_what_a_gate_removes_and_loses():
     truth = np.array([[1], [1], [0], [0], [0], [0]], bool)
-    evidence = Evidence(None, None, None, truth, np.full(6, 1 / 6), np.arange(6), None, None)
+    evidence = TuningSet(None, None, None, truth, np.full(6, 1 / 6), np.arange(6), None, None)
     ungated, calls = np.ones((6, 1), bool), np.array([[1], [0], [1], [0], [0], [0]], bool)
     assert share_gone(evidence, calls, ungated, right=True) == pytest.approx(0.5)
     assert share_gone(evidence, calls, ungated, right=False) == pytest.approx(0.75)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birdnd.audio.decode import UnreadableAudio
+from birdnd.audio.damage import UnreadableAudio
 from birdnd.audio.excerpts import read_excerpt
 from tests.recorders import chunk, guano, hiss, wav
 from tests.support import decode, encode, noise, tone, write_audio

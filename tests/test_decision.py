@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.nocall.decision import Decision, decide, detectors_needed, gated_logits, probability
-from birdnd.settings import Rule
+from birdnd.decision.rule import Decision, decide, detectors_needed, gated_logits, probability
+from birdnd.values import Rule
 
 GROUP_OF = np.array([0, 1, 2, 0])
 rules = st.sampled_from(get_args(Rule))

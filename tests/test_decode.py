@@ -8,11 +8,11 @@ import pytest
 import soundfile
 import soxr
 
-from birdnd.audio.decode import AudioStream, UnreadableAudio
+from birdnd.audio.damage import UnreadableAudio
+from birdnd.audio.decode import AudioStream
 from birdnd.audio.files import find_files
-from birdnd.audio.windows import stream_windows
-from birdnd.corpus.cache import MelCache
-from tests.support import decode, encode, noise, settings_of, songs, tone, write_audio
+from birdnd.corpus.cache import FrameCache
+from tests.support import decode, encode, noise, settings_of, songs, tone, windows_of, write_audio
 
 WRITERS = {
     "u8.wav": lambda path, sound: write_audio(path, sound, subtype="PCM_U8"),
@@ -220,9 +220,9 @@ def test_a_long_recording_is_never_held_whole(consumer):
         path = write_audio(f"{minutes}.wav", np.tile(noise(60, 4000), minutes), 4000)
         tracemalloc.start()
         if consumer == "cache":
-            MelCache(Path("cache"), mel).fill([path])
+            FrameCache(Path("cache"), mel).fill([path])
         else:
-            sum(1 for _ in stream_windows(AudioStream(path), mel, 256))
+            sum(1 for _ in windows_of(AudioStream(path), mel, 256))
         _, highest = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return highest

@@ -14,20 +14,19 @@ from hypothesis import strategies as st
 import birdnd as api
 from birdnd.cli import main
 from birdnd.corpus.synthetic import TARGETS, scene, write_synthetic_corpus
-from birdnd.experiment.gates import best_gates
-from birdnd.experiment.runs import current_classifier
-from birdnd.models.loading import bare_encoder, load_networks
+from birdnd.decision.field_thresholds import LEAST_KEPT, for_field
+from birdnd.decision.rule import Decision
+from birdnd.decision.scopes import ranking_set
+from birdnd.decision.validation import Kind, TuningSet
+from birdnd.detectors import arcface
+from birdnd.detectors.registry import load_networks
 from birdnd.models.model_file import read_model
-from birdnd.models.networks import classifier
-from birdnd.nocall.decision import Decision
-from birdnd.nocall.field import LEAST_KEPT, for_field
-from birdnd.nocall.methods import ranking_evidence
-from birdnd.nocall.validation import Evidence, Kind
-from birdnd.stages.training import plan_training
-from birdnd.training import learner, team
+from birdnd.runs.current import current_classifier
+from birdnd.runs.gates import best_gates
+from birdnd.training import distributed, learner
 from birdnd.training.frames import FrameStore
-from birdnd.training.schedule import with_schedule
-from birdnd.training.validation import hear_rows, plan_rows, validation_of
+from birdnd.training.planning import plan_classifier, plan_detectors
+from birdnd.training.validation_rows import plan_rows, score_rows, validation_of
 from tests.support import (
     QUICK,
     SMALL_MEL,
@@ -36,6 +35,7 @@ from tests.support import (
     read_csv,
     settings_of,
     songs,
+    tiny_classifier,
     write_audio,
 )
 
@@ -79,17 +79,17 @@ def test_the_tuned_thresholds_fit_the_final_network(by_default):
     write_synthetic_corpus(Path("new"), recordings_each=20, test_files=1, seed=1)
     dataset = replace(dataset_of("new", "split.folds=2"), group_of=np.array(run.result.group_of))
     rows = plan_rows(dataset, alone=False)
-    logits = hear_rows(
+    logits = score_rows(
         load_networks(model)["classifier"], FrameStore(dataset, torch.device("cpu")), rows
     )
-    new = ranking_evidence(validation_of(logits.numpy(), dataset, rows), dataset.group_of)
+    new = ranking_set(validation_of(logits.numpy(), dataset, rows), dataset.group_of)
     promised, decision = (
-        ranking_evidence(run.validation(), dataset.group_of),
+        ranking_set(run.validation(), dataset.group_of),
         model.info.decisions["none"],
     )
 
     false_levels = [
-        np.quantile(each.logits[each.kind == Kind.STRANGER].max(axis=1), 0.8)
+        np.quantile(each.logits[each.kind == Kind.SYNTHETIC].max(axis=1), 0.8)
         for each in (promised, new)
     ]
     assert false_levels[1] == pytest.approx(false_levels[0], abs=1.2)
@@ -127,11 +127,11 @@ def test_field_audio_and_submissions_have_thresholds_of_their_own(birdnd, by_def
     assert (OUT / "submission.csv").read_text() == (by_default / "submission.csv").read_text()
 
 
-@pytest.mark.parametrize(("kind", "rise"), [(Kind.STRANGER, 1.5), (Kind.NOCALL, 7)])
+@pytest.mark.parametrize(("kind", "rise"), [(Kind.SYNTHETIC, 1.5), (Kind.NOCALL, 7)])
 def test_only_real_nocall_raises_the_field_thresholds_far(kind, rise):
     logits, truth = np.array([[8.0], [6.0]]), np.array([[True], [False]])
     weights, kinds = np.array([0.05, 0.95]), np.array([Kind.BIRD, kind])
-    evidence = Evidence(
+    evidence = TuningSet(
         logits, np.nan * logits, truth, truth, weights, kinds, kinds, np.zeros(1, int)
     )
     before = Decision(rule="none", thresholds=(0,), cutoffs=(0,))
@@ -151,7 +151,7 @@ def test_field_thresholds_only_rise_and_keep_most_birds(seed, skill):
     logits = rng.normal(size=truth.shape) + skill * truth
     weights = np.where(truth.any(axis=1), 0.05, 0.95)
     rows, nothing = np.arange(200), np.full((200, 1), np.nan)
-    evidence = Evidence(
+    evidence = TuningSet(
         logits, nothing, truth[:, :1], truth, weights, rows, 0 * rows, np.zeros(3, int)
     )
     before = Decision(rule="none", thresholds=(0, 0.5, -0.5), cutoffs=(0,))
@@ -192,8 +192,13 @@ def test_one_or_two_species_need_nocall_audio_and_then_give_a_usable_model(birdn
 
 def schedule_of(corpus, *keys, part="classifier"):
     settings, dataset = settings_of(*SMALL, *keys), dataset_of(corpus)
-    config = plan_training(settings, dataset, part)[1]
-    train = with_schedule(config, dataset, shared=part != "classifier").train
+    classifier = plan_classifier(settings, dataset)[-1]
+    run = (
+        classifier
+        if part == "classifier"
+        else plan_detectors(settings, dataset, classifier, part)[-1]
+    )
+    train = run.config.train
     return train.steps, train.lr
 
 
@@ -201,7 +206,7 @@ def schedule_of(corpus, *keys, part="classifier"):
 def test_a_large_batch_keeps_enough_steps_and_raises_the_rate(corpus, monkeypatch, processes):
     usual, rate = schedule_of(corpus)
     of_detector = schedule_of(corpus, part="A")
-    monkeypatch.setattr(team, "size", lambda: processes)
+    monkeypatch.setattr(distributed, "size", lambda: processes)
     assert schedule_of(corpus, "train.batch_size=256", part="A") == of_detector
     steps, raised = schedule_of(corpus, "train.batch_size=256")
     assert (rate, steps) == (6e-4, 500) and raised == pytest.approx(rate * (usual / 500) ** 0.5)
@@ -210,7 +215,7 @@ def test_a_large_batch_keeps_enough_steps_and_raises_the_rate(corpus, monkeypatc
 
 
 def test_a_crop_that_does_not_divide_the_window_is_heard_in_overlapping_pieces(birdnd, data):
-    network = classifier(bare_encoder("test_resnet", settings_of(*TINY).mel, 40), 6).eval()
+    network = tiny_classifier(40).eval()
     window = torch.rand(1, 96, 32) ** 8
     pieces = torch.cat([window[:, start : start + 40] for start in (0, 28, 56)])
     torch.testing.assert_close(network(window)[0], network(pieces).amax(dim=0))
@@ -220,14 +225,14 @@ def test_a_crop_that_does_not_divide_the_window_is_heard_in_overlapping_pieces(b
 
 
 def test_cutoffs_follow_a_final_detector_that_has_another_scale(birdnd, data, monkeypatch):
-    fill_bank = learner.fill_bank
+    fill_bank = arcface.fill_bank
 
     def cutoffs(out, shift):
         def shifted(head, encoder, scenes, *rest):
             fill_bank(head, encoder, scenes, *rest)
-            head.pivot += shift / 10 * (scenes.dataset.validation_fold is None)
+            head.pivot += shift / 10 * (scenes.dataset.split.validation_fold is None)
 
-        monkeypatch.setattr(learner, "fill_bank", shifted)
+        monkeypatch.setattr(arcface, "fill_bank", shifted)
         birdnd(
             "run",
             *QUICK,

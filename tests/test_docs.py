@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from birdnd.config import parse_jobs
-from birdnd.settings import flattened
-from tests.support import QUICK, read_csv, runs_in, settings_of, songs, write_audio
+from birdnd.config.resolving import default_keys
+from birdnd.experiment.experiment import Experiment
+from birdnd.values import flattened
+from tests.support import QUICK, read_csv, runs_in, songs, write_audio
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -19,7 +20,7 @@ CORPORA = ("my_birds", "provence", "COMPETITION")
 
 
 def test_every_key_is_documented():
-    keys = [key for key, _ in flattened(settings_of().model_dump()) if not key.endswith(".name")]
+    keys = [key for key in default_keys() if not key.endswith((".name", "_target_"))]
     assert [key for key in keys if not re.search(rf"`{re.escape(key)}[`=]", TEXT)] == []
 
 
@@ -126,7 +127,7 @@ def test_a_study_pins_all_that_shapes_its_runs(name):
     )
     free = {"backbone.file", "train.precision", "train.compile", "train.checkpoint_s"}
     groups = ("split.", "mel.", "backbone.", "train.", "augment.", "tune.")
-    shaping = {key for key, _ in flattened(settings_of().model_dump()) if key.startswith(groups)}
+    shaping = {key for key in default_keys() if key.startswith(groups)}
     for words in commands:
-        for job in parse_jobs([word for word in words if "=" in word], sweep="-m" in words):
-            assert shaping - job.overrides.keys() == free
+        (job, *_) = Experiment(*(word for word in words if "=" in word or word == "-m")).jobs
+        assert shaping - job.given == free

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from birdnd.audio.decode import UnreadableAudio
+from birdnd.audio.damage import UnreadableAudio
 from birdnd.audio.files import find_files, named_recordings
 from birdnd.audio.metadata import origins_of
 from birdnd.formats import detections

@@ -7,10 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from birdnd.audio import decode
-from birdnd.audio.windows import SHORTEST_TAIL_S, stream_windows
+from birdnd.audio.windows import SHORTEST_TAIL_S
 from birdnd.audio.workers import in_parallel
-from birdnd.models.networks import to_image
-from tests.support import SMALL_MEL, mel_of, noise, settings_of, songs, tone, write_audio
+from birdnd.encoders.mel.cnn import to_image
+from tests.support import (
+    SMALL_MEL,
+    mel_of,
+    noise,
+    settings_of,
+    songs,
+    tone,
+    windows_of,
+    write_audio,
+)
 
 
 def test_mel_agrees_with_librosa(tmp_path):
@@ -41,7 +50,7 @@ def test_block_size_never_changes_the_frames(tmp_path, monkeypatch, length, rate
     with monkeypatch.context() as patch:
         patch.setattr(decode, "BLOCK_SAMPLES", block)
         pieces = np.exp(mel_of(path, mel), dtype=float)
-    assert abs(len(whole) - length / rate / mel.frame_s) <= 1
+    assert abs(len(whole) - length / rate / mel.grid.frame_s) <= 1
     np.testing.assert_allclose(pieces, whole, rtol=0.02, atol=1e-3)
 
 
@@ -50,18 +59,18 @@ def test_windows_cover_the_file_at_every_hop(tmp_path, seconds, hop):
     mel = settings_of(*SMALL_MEL).mel
     path = write_audio(tmp_path / "a.wav", noise(seconds))
     frames = mel_of(path, mel)
-    windows = np.concatenate(list(stream_windows(decode.AudioStream(path), mel, hop)))
+    windows = np.concatenate(list(windows_of(decode.AudioStream(path), mel, hop)))
     for number, window in enumerate(windows):
         own = frames[number * hop :][:64]
         assert len(own) and (window[: len(own)] == own).all()
-    assert (len(windows) - 1) * hop * mel.frame_s + 5 >= seconds - SHORTEST_TAIL_S
+    assert (len(windows) - 1) * hop * mel.grid.frame_s + 5 >= seconds - SHORTEST_TAIL_S
     assert len(windows) == 1 or (len(windows) - 2) * hop + 64 < len(frames)
 
 
 @pytest.mark.parametrize(("samples", "count"), [(9600, 1), (1_920_012, 12), (1_950_000, 13)])
 def test_short_files_get_a_window_and_tiny_tails_do_not(tmp_path, samples, count):
     stream = decode.AudioStream(write_audio(tmp_path / "a.wav", noise(samples / 32_000)))
-    assert sum(map(len, stream_windows(stream, settings_of().mel, 256))) == count
+    assert sum(map(len, windows_of(stream, settings_of().mel, 256))) == count
 
 
 def test_the_image_ignores_level_and_the_rest_of_the_batch(tmp_path):

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from birdnd.models import networks
-from birdnd.models.loading import bare_encoder
 from birdnd.training.batches import classifier_batches
 from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
-from birdnd.training.scenes import Scenes
-from tests.support import TINY, dataset_of, read_csv, settings_of
+from birdnd.training.mixer import Mixer
+from tests.support import TINY, dataset_of, read_csv, settings_of, tiny_classifier
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CUDA = torch.device("cuda")
@@ -22,7 +20,7 @@ def test_frames_live_on_the_gpu_and_equal_the_cache(corpus):
     store, clips = FrameStore(dataset, CUDA), np.arange(len(dataset.clips))
     assert store._resident.is_cuda
     expected = FrameStore(dataset, torch.device("cpu")).power(clips, clips)
-    torch.testing.assert_close(store.power(clips, clips).cpu(), expected)
+    torch.testing.assert_close(store.signal(clips, clips).cpu(), expected)
 
 
 @pytest.mark.parametrize("loss", ["ce", "anl", "nnpu"])
@@ -32,8 +30,8 @@ def test_a_step_never_waits_for_the_gpu(corpus, loss):
         dataset_of(corpus, f"data.noise={corpus / 'noise'}"),
         settings_of(*TINY, f"loss={loss}"),
     )
-    batches = classifier_batches(Scenes(FrameStore(dataset, CUDA), settings))
-    network = networks.classifier(bare_encoder("test_resnet", dataset.mel, 32), 6).place(CUDA, True)
+    batches = classifier_batches(Mixer(FrameStore(dataset, CUDA), settings.classifier))
+    network = tiny_classifier(32).place(CUDA, True)
     try:
         for mode in ("default", "error"):
             torch.cuda.set_sync_debug_mode(mode)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.corpus.kaggle import read_kaggle_corpus
+from birdnd.corpus.training_table import read_kaggle_corpus
 from birdnd.errors import InputError
 from tests.support import noise, read_csv, write_audio
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from birdnd.audio.fingerprint import SIZE, Sound, Sounds
-from birdnd.corpus.dataset import NEGATIVE_CLIP, NOCALL_CLIP, UNLABELLED_CLIP
+from birdnd.corpus.dataset import ClipKind
 from tests.support import QUICK, dataset_of, noise, read_csv, songs, write_audio
 
 OUT = Path("outputs/default")
@@ -31,16 +31,18 @@ def test_copies_stay_on_one_side(data, suffix, rate):
     for path in originals:
         quieter_copy(path, path.with_name(f"copy of {path.stem}{suffix}"), rate)
     dataset = dataset_of(data, *FOLDS)
-    fold = {clip.path.stem: fold for clip, fold in zip(dataset.clips, dataset.fold, strict=True)}
+    fold = {
+        clip.path.stem: fold for clip, fold in zip(dataset.clips, dataset.split.fold, strict=True)
+    }
     assert all(fold[path.stem] == fold[f"copy of {path.stem}"] for path in originals)
-    assert len(set(dataset.recording)) == 60
+    assert len(set(dataset.split.recording)) == 60
 
 
 def test_unlabelled_copies_of_the_corpus_are_left_out(data):
     quieter_copy(data / "train_audio/riser/riser000.wav", "field/a.flac")
     write_audio("field/b.wav", songs("riser", seed=70))
     dataset = dataset_of(data, "data.unlabelled=field")
-    kept = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+    kept = np.flatnonzero(dataset.kind == ClipKind.UNLABELLED)
     assert [dataset.clips[clip].path.name for clip in kept] == ["b.wav"]
 
 
@@ -74,14 +76,14 @@ def test_reviewed_windows_stay_with_their_recording(birdnd, data, reviewed):
     review(birdnd, reviewed, [f"{n}.wav,5,10,riser,0.9,nocall\n" for n in range(9)])
     shutil.rmtree("gone")
     dataset = dataset_of(data, *FOLDS, "data.nocall=quiet", "data.reviewed=review")
-    pairs = list(zip(dataset.clips, dataset.fold, strict=True))
+    pairs = list(zip(dataset.clips, dataset.split.fold, strict=True))
     folds = {clip.path.name: fold for clip, fold in pairs}
     windows = [(clip, fold) for clip, fold in pairs if clip.is_excerpt]
     assert len(windows) == 9 and all(fold == folds[clip.source.name] for clip, fold in windows)
 
 
 @pytest.mark.parametrize(
-    ("species", "kind"), [(["riser"], NOCALL_CLIP), (["riser", "piper"], NEGATIVE_CLIP)]
+    ("species", "kind"), [(["riser"], ClipKind.NOCALL), (["riser", "piper"], ClipKind.NEGATIVE)]
 )
 def test_wrong_is_nocall_where_there_is_no_other_species(birdnd, data, species, kind):
     for name in species:
@@ -89,7 +91,7 @@ def test_wrong_is_nocall_where_there_is_no_other_species(birdnd, data, species, 
     write_audio("cards/a.wav", songs("hooter", seed=60))
     review(birdnd, "cards", ["a.wav,0,5,riser,0.9,wrong\n"])
     dataset = dataset_of("few", "data.reviewed=review")
-    assert list(dataset.primary[dataset.primary < 0]) == [kind]
+    assert list(dataset.kind[~dataset.is_bird]) == [kind]
 
 
 def metrics_of(folder):
@@ -144,7 +146,7 @@ def test_padded_recordings_from_one_place_are_no_copies(padding):
         hum = lfilter([1], [1, -1.6, 0.8], noise(2, seed=number)) / 4
         sound = np.pad(hum, (0, 96_000)) + padding * noise(5, seed=100 + number)
         write_audio(f"data/bird{number % 3}/{number}.wav", sound, subtype="FLOAT")
-    assert len(set(dataset_of("data").recording)) == 12
+    assert len(set(dataset_of("data").split.recording)) == 12
 
 
 def test_a_reviewed_recording_is_not_also_learned_as_unlabelled(birdnd, data):
@@ -152,7 +154,7 @@ def test_a_reviewed_recording_is_not_also_learned_as_unlabelled(birdnd, data):
         write_audio(f"cards/{number}.wav", songs("riser", None, seed=60 + number))
     review(birdnd, "cards", ["0.wav,0,5,riser,0.9,right\n"])
     dataset = dataset_of(data, "data.reviewed=review", "data.unlabelled=cards")
-    kept = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+    kept = np.flatnonzero(dataset.kind == ClipKind.UNLABELLED)
     assert {dataset.clips[clip].path.name for clip in kept} == {"1.wav"}
 
 

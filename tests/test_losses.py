@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from birdnd.config import CONFIGS
-from birdnd.models.detectors import Detector, OutlierHead
+from birdnd.components import CONFIGS
+from birdnd.metrics import species_rankings
+from birdnd.models.heads import Detector, OutlierHead
 from birdnd.models.networks import Network
-from birdnd.report.metrics import species_rankings
 from birdnd.training import loop
 from birdnd.training.batches import Batch
 from birdnd.training.criteria import Presence
-from birdnd.training.losses import binary_losses, class_losses, nnpu_risk
-from tests.support import settings_of
+from birdnd.training.losses.loss import Loss
+from birdnd.training.losses.nnpu import nnpu_risk
+from tests.support import recipe_of
 
 LOG_P = torch.tensor([0.7, 0.2, 0.1], dtype=torch.float64).log()
 LOSSES = sorted(path.stem for path in (CONFIGS / "loss").glob("*.yaml"))
@@ -25,7 +26,7 @@ logit_lists = st.lists(st.floats(-8, 8), min_size=2, max_size=6)
 
 @cache
 def loss_of(text):
-    return settings_of(*f"loss={text}".split()).loss
+    return recipe_of(*f"loss={text}".split()).loss.build(Loss, "loss")
 
 
 def value_of(criterion, network, batch, loss):
@@ -55,7 +56,7 @@ def batch_of(inputs, targets, unlisted=True):
     ],
 )
 def test_reference_values(loss, first, last):
-    values = class_losses(LOG_P, loss_of(loss))
+    values = loss_of(loss)(LOG_P)
     assert values[[0, 2]].tolist() == pytest.approx([first, last], abs=1e-6)
 
 
@@ -63,8 +64,8 @@ def test_reference_values(loss, first, last):
 @pytest.mark.parametrize("passive", ["mae", "rce", "nmae", "nrce"])
 def test_apl_is_the_sum_of_its_parts(active, passive):
     apl = loss_of(f"apl loss.active={active} loss.passive={passive} loss.alpha=2 loss.beta=3")
-    parts = 2 * class_losses(LOG_P, loss_of(active)) + 3 * class_losses(LOG_P, loss_of(passive))
-    torch.testing.assert_close(class_losses(LOG_P, apl), parts)
+    parts = 2 * loss_of(active)(LOG_P) + 3 * loss_of(passive)(LOG_P)
+    torch.testing.assert_close(apl(LOG_P), parts)
 
 
 def test_anl_adds_the_sum_of_absolute_weights():
@@ -86,22 +87,20 @@ def test_limits_of_lq_lsoft_and_focal(logits):
         ("lsoft loss.beta=1", "ce"),
         ("focal loss.gamma=0", "ce"),
     ]:
-        torch.testing.assert_close(
-            *(class_losses(log_p, loss_of(each)) for each in (loss, expected))
-        )
+        torch.testing.assert_close(*(loss_of(each)(log_p) for each in (loss, expected)))
 
 
 @pytest.mark.parametrize("name", ["mae", "rce", "nce", "nfl", "nmae", "nrce", "apl", "anl"])
 def test_noise_tolerant_losses_add_up_to_a_constant(name):
     log_p = (4 * torch.randn(200, 5, generator=torch.manual_seed(0))).double().log_softmax(1)
-    totals = class_losses(log_p, loss_of(name)).sum(dim=1)
+    totals = loss_of(name)(log_p).sum(dim=1)
     assert totals.max() - totals.min() < 1e-9
 
 
 def test_among_two_classes_the_passive_losses_are_one():
     logits = torch.linspace(-6, 6, 25)
     mae, nmae, nrce, rce = (
-        binary_losses(logits, loss_of(name))[0] for name in ("mae", "nmae", "nrce", "rce")
+        loss_of(name).binary(logits)[0] for name in ("mae", "nmae", "nrce", "rce")
     )
     torch.testing.assert_close([nmae, nrce, rce / 9.210340], [mae] * 3)
 
@@ -148,7 +147,7 @@ def test_a_detector_is_trained_as_a_two_class_softmax():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_finite_at_extreme_logits(loss, dtype):
     logits = torch.tensor([[-100, -100, 100, 100, 0]], dtype=dtype, requires_grad=True)
-    values = torch.stack(binary_losses(logits, loss_of(loss)))
+    values = torch.stack(loss_of(loss).binary(logits))
     values.sum().backward()
     assert values.isfinite().all() and logits.grad.isfinite().all()
 
@@ -190,9 +189,11 @@ def taught(keys, species, steps, folder, listed=1.0):
         labels = torch.randint(species, (64,))
         return batch_of(examples(labels), torch.eye(species)[labels] * (torch.rand(64, 1) < listed))
 
-    recipe = settings_of(*f"loss={keys}".split(), "train.lr=0.01")
+    recipe = recipe_of(*f"loss={keys}".split(), "train.lr=0.01")
     ce_steps = round(recipe.train.ce_share * steps)
-    plan = loop.Plan("", recipe, steps, ce_steps, 0, folder / keys, folder / "metrics")
+    plan = loop.Plan(
+        "", recipe.train, loss_of(keys), steps, ce_steps, 0, folder / keys, folder / "metrics"
+    )
     loop.fit(network, batches, Presence(), plan)
     return network(examples(torch.arange(species))[:, None]).detach()
 

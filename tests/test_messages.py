@@ -12,8 +12,9 @@ import pytest
 
 from birdnd import locks
 from birdnd.corpus import cache
-from birdnd.experiment import run_files, runs
-from birdnd.training import runner
+from birdnd.runs import run_files
+from birdnd.runs.current import current_classifier
+from birdnd.training import outcome, runner
 from tests.support import QUICK, SMALL_MEL, runs_in, songs, write_audio
 
 OUT = Path("outputs/default")
@@ -62,7 +63,7 @@ def test_a_cut_checkpoint_costs_only_its_steps(birdnd, data, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "_validate", stop)
+        patch.setattr(runner, "validate", stop)
         birdnd("train", "classifier", *QUICK, status=130)
     (run,) = runs_in(OUT)
     os.truncate(run / "checkpoint.safetensors", 1000)
@@ -135,11 +136,11 @@ def test_without_flock_the_lock_of_a_job_killed_elsewhere_is_taken_over(monkeypa
 def test_many_species_store_no_array_of_every_window_by_every_species(birdnd, data, monkeypatch):
     keys = (*QUICK, "split.fold=all", "split.folds=2", "split.groups=1")
     birdnd("run", *keys, "out=plain")
-    for module in (run_files, runner):
+    for module in (run_files, outcome):
         monkeypatch.setattr(module, "MANY_SPECIES", 5)
     birdnd("run", *keys)
     birdnd("audit", *keys)
-    plain, compact = (runs.current_classifier(each).validation() for each in (Path("plain"), OUT))
+    plain, compact = (current_classifier(each).validation() for each in (Path("plain"), OUT))
     assert (plain.source == compact.source).all()
     assert compact.logits == pytest.approx(plain.logits, abs=0.01)
     stored = [run_files.read_arrays(path) for path in OUT.glob("runs/*/validation.safetensors")]

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,25 +9,28 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.corpus.dataset import UNLABELLED_CLIP
+from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.label_noise import spoil_labels
-from birdnd.experiment.gates import best_gates
-from birdnd.experiment.runs import current_classifier
+from birdnd.decision.scopes import by_group, watched_groups
+from birdnd.detectors.arcface import ArcFaceHead, fill_bank
+from birdnd.detectors.loudness import LoudnessGate
 from birdnd.inference.engine import Engine
-from birdnd.models.detectors import ArcFaceHead, LoudnessGate
 from birdnd.models.model_file import read_model
-from birdnd.nocall.methods import by_group, network_scopes, watched_groups
-from birdnd.training.bank import fill_bank
+from birdnd.runs.current import current_classifier
+from birdnd.runs.gates import best_gates
 from birdnd.training.batches import classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore
-from birdnd.training.scenes import Scenes
-from birdnd.training.validation import plan_rows
+from birdnd.training.mixer import Mixer
+from birdnd.training.nocall_method import NocallMethod
+from birdnd.training.validation_rows import plan_rows
 from tests.support import (
     QUICK,
     TINY,
+    altered,
     dataset_of,
     noise,
     read_csv,
+    recipe_of,
     runs_in,
     settings_of,
     songs,
@@ -62,10 +66,10 @@ def test_each_method_predicts_what_it_was_validated_on(birdnd, data, method):
     (gate,) = best_gates(MODEL.parent, current_classifier(MODEL.parent))
     dataset = dataset_of(data, "data.nocall=quiet")
     clip, start = plan_rows(dataset).iloc[:1, :2].to_numpy().T
-    window = FrameStore(dataset, CPU).power(clip, start).log().half().numpy()
+    window = FrameStore(dataset, CPU).signal(clip, start).log().half().numpy()
     _, outlier, _ = Engine(model, model.info.decisions["soft"], "cpu").score(window)
     assert model.graphs()
-    np.testing.assert_allclose(outlier[0], gate.evidence(0.5).outlier[0], atol=1e-3)
+    np.testing.assert_allclose(outlier[0], gate.tuning_set(0.5).outlier[0], atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["oe", "arcface", "per_species"])
@@ -83,10 +87,14 @@ def test_methods_learn_which_birds_are_normal(birdnd, experiment, method):
     assert json.loads((run / "result.json").read_text())["auc"] > 0.85
 
 
+@cache
+def method_of(keys):
+    return settings_of(*f"detector={keys}".split()).method.build(NocallMethod, "detector")
+
+
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=9), st.sampled_from(METHODS))
 def test_every_species_is_normal_to_exactly_one_output(group_of, method):
-    detector = settings_of(*f"detector={method}".split()).detector
-    networks = network_scopes(detector, np.array(group_of))
+    networks = method_of(method).scopes(np.array(group_of))
     listed = [each for scopes in networks.values() for scope in scopes for each in scope]
     assert sorted(listed) == list(range(len(group_of)))
 
@@ -107,25 +115,29 @@ def test_loudness_measures_the_call_and_not_the_recorder():
     steady = torch.rand(1, 64, 32) + 1
     call = steady.clone()
     call[:, 20:28, 10:14] *= 100
-    quiet, loud, amplified = LoudnessGate()(torch.cat([steady, call, 1e4 * call]))[:, 0].tolist()
+    quiet, loud, amplified = LoudnessGate(settings_of().encoder.acoustics())(
+        torch.cat([steady, call, 1e4 * call])
+    )[:, 0].tolist()
     assert quiet > 0 > loud and amplified == pytest.approx(loud, abs=1e-3)
 
 
 @pytest.mark.parametrize(("clean", "has_stray"), [(0, True), (0.5, False)])
 def test_cleaning_keeps_mislabelled_windows_out_of_the_bank(corpus, clean, has_stray):
     dataset = dataset_of(corpus)
-    frames, taught = np.full_like(dataset.frames, -20), dataset.taught.copy()
-    for clip, first in enumerate(dataset.first_frame):
-        frames[first : first + dataset.frame_count[clip], dataset.primary[clip]] = 0
+    frames, taught = np.full_like(dataset.audio.frames, -20), dataset.training_labels.copy()
+    for clip, first in enumerate(dataset.audio.first_frame):
+        frames[first : first + dataset.audio.frame_count[clip], dataset.labels[clip, 0]] = 0
     taught[:, 1:] = -1
-    taught[np.flatnonzero((dataset.primary == 1) & ~dataset.held_out)[:2], 0] = 0
+    taught[np.flatnonzero((dataset.labels[:, 0] == 1) & ~dataset.held_out)[:2], 0] = 0
     head = ArcFaceHead(32, 6).eval()
     head.centres.data = head.embed(torch.eye(6, 32)).detach()
-    store = FrameStore(replace(dataset, frames=frames, taught=taught), CPU)
+    store = FrameStore(
+        replace(altered(dataset, "audio", frames=frames), training_labels=taught), CPU
+    )
     fill_bank(
         head,
         lambda power: power.mean(dim=1, keepdim=True),
-        Scenes(store, settings_of(*TINY)),
+        Mixer(store, recipe_of(*TINY)),
         clean,
         0,
     )
@@ -138,14 +150,24 @@ def test_arcface_embeddings_cannot_huddle_in_training():
     assert embeddings.mean(dim=0).norm() < 0.1
 
 
+def weights_behind(results):
+    return json.loads((MODEL.parent / "results" / results / "settings.json").read_text())[
+        "weights_digest"
+    ]
+
+
 def test_tune_chooses_among_methods_unless_one_is_named(birdnd, experiment):
+    write_audio("cards/a.wav", songs("riser"))
+    with_oe = read_model(MODEL).info.weights_digest
     birdnd("train", "detector", "detector=loudness")
-    said = birdnd("evaluate").out
-    assert "Nocall methods" in said and "loudness" in said
+    birdnd("evaluate")
+    for page in ("validation.html", "report.html"):
+        assert "<td>loudness</td>" in (experiment / page).read_text()
     birdnd("tune", "detector=loudness")
     before = MODEL.read_bytes()
     assert read_model(MODEL).info.detector == "loudness"
-    assert "detector-A" in birdnd("evaluate", "detector=oe", "gate.rule=routed").out
+    birdnd("predict", "input=cards", "detector=oe", "gate.rule=routed")
+    assert weights_behind("cards") == with_oe
     assert "Tuning" not in birdnd("evaluate").out and MODEL.read_bytes() == before
     assert "only read" in birdnd("evaluate", "detector=oe", f"model={MODEL}", status=2).err
 
@@ -172,11 +194,11 @@ def test_unlabelled_audio_can_be_added_for_a_detector_alone(birdnd, experiment):
 
 def test_only_nnpu_hears_unlabelled_audio_and_takes_it_as_unlisted(corpus):
     dataset = dataset_of(corpus, field_folder())
-    frames = dataset.frames.copy()
-    for clip in np.flatnonzero(dataset.primary == UNLABELLED_CLIP):
-        frames[dataset.first_frame[clip] :][: dataset.frame_count[clip]] = np.nan
-    store, rng = FrameStore(replace(dataset, frames=frames), CPU), np.random.default_rng(0)
-    plain, nnpu = (Scenes(store, settings_of(*TINY, f"loss={loss}")) for loss in ("ce", "nnpu"))
+    frames = dataset.audio.frames.copy()
+    for clip in np.flatnonzero(dataset.kind == ClipKind.UNLABELLED):
+        frames[dataset.audio.first_frame[clip] :][: dataset.audio.frame_count[clip]] = np.nan
+    store, rng = FrameStore(altered(dataset, "audio", frames=frames), CPU), np.random.default_rng(0)
+    plain, nnpu = (Mixer(store, recipe_of(*TINY), uses_unlabelled=each) for each in (False, True))
     assert classifier_batches(plain)(rng).inputs.isfinite().all()
     batch = detector_batches(nnpu, (0, 1))(rng)
     assert torch.equal(batch.inputs.isnan().flatten(1).any(dim=1), batch.unlisted)
@@ -185,7 +207,7 @@ def test_only_nnpu_hears_unlabelled_audio_and_takes_it_as_unlisted(corpus):
 
 def test_copies_of_the_corpus_are_not_taken_as_unlabelled(corpus):
     dataset = dataset_of(corpus, f"data.unlabelled={corpus / 'train_audio'}")
-    assert not (dataset.primary == UNLABELLED_CLIP).any()
+    assert not (dataset.kind == ClipKind.UNLABELLED).any()
 
 
 @given(st.floats(0, 0.99), st.integers(0, 99))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from birdnd.report.metrics import summarise
+from birdnd.metrics import summarise
 
 
 def with_nocall(flags):

@@ -8,16 +8,15 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from birdnd.audio.decode import AudioStream
-from birdnd.audio.mel import POWER_FLOOR
-from birdnd.audio.windows import stream_windows
-from birdnd.experiment.runs import current_classifier
+from birdnd.audio.levels import POWER_FLOOR
+from birdnd.decision.rule import decide
 from birdnd.inference.engine import Engine
 from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.inference.torch_backend import TorchBackend
 from birdnd.models import graph
 from birdnd.models.model_file import read_model
-from birdnd.nocall.decision import decide
-from tests.support import QUICK, mel_of, read_csv, songs, write_audio
+from birdnd.runs.current import current_classifier
+from tests.support import QUICK, mel_of, read_csv, songs, windows_of, write_audio
 
 
 def engine_of(path, rule="soft", kind="auto"):
@@ -28,7 +27,7 @@ def engine_of(path, rule="soft", kind="auto"):
 @pytest.fixture
 def windows(model, tmp_path):
     path = write_audio(tmp_path / "a.wav", songs("riser", None, "hooter", "piper", None))
-    return np.concatenate(list(stream_windows(AudioStream(path), read_model(model).info.mel, 20)))
+    return np.concatenate(list(windows_of(AudioStream(path), read_model(model).info.mel, 20)))
 
 
 def test_a_reloaded_model_gives_its_stored_validation_logits(trained, model, corpus):
@@ -37,7 +36,7 @@ def test_a_reloaded_model_gives_its_stored_validation_logits(trained, model, cor
     for index, row in rows[(rows.kind == "bird") & (rows.version == "0")].iterrows():
         frames = mel_of(corpus / "train_audio" / row.file, engine.info.mel)
         window = np.resize(
-            frames[round(float(row.start_s) / engine.info.mel.frame_s) :], (1, 64, 32)
+            frames[round(float(row.start_s) / engine.info.mel.grid.frame_s) :], (1, 64, 32)
         )
         np.testing.assert_allclose(
             engine.score(window)[0][0], run.validation().logits[index], atol=1e-4
@@ -132,4 +131,4 @@ def test_keys_given_to_predict_hold_for_that_command_alone(birdnd, experiment):
     before = path.read_bytes()
     path.unlink()
     said = birdnd("predict", "--submission", "tune.nocall_share=0.9", "gate.rule=any").out
-    assert "90% nocall" in said and path.read_bytes() == before
+    assert said.count("Tuning") == 2 and path.read_bytes() == before

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.nocall.precision import LEAST_ABOVE, Cut, Sample, sampling_weights
+from birdnd.decision.precision import LEAST_ABOVE, Cut, Sample, sampling_weights
 
 
 def sample(scores, right):

@@ -20,8 +20,8 @@ from birdnd.audio.metadata import origins_of
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
 from birdnd.formats.text import from_inert, inert
-from birdnd.inference.detections import merge_events
-from birdnd.inference.store import ScoreStore
+from birdnd.inference.window_calls import merge_events
+from birdnd.results.store import ScoreStore
 from tests.support import QUICK, noise, read_csv, rewrite_decisions, songs, tone, write_audio
 
 FOUND = Path("found")
@@ -132,7 +132,7 @@ def test_options_reuse_the_stored_scores(predict, cards):
         ),
     ]:
         assert calls(predict(key)[0]) == expected
-        assert "Scoring 0 of 3" in predict.said.out
+        assert "up to date" in predict.said.out
 
 
 @pytest.mark.parametrize(
@@ -179,9 +179,9 @@ def test_only_new_and_changed_files_are_scored(predict, cards):
 def test_new_weights_are_scored_again_and_new_thresholds_are_not(birdnd, experiment, cards):
     birdnd("predict", "input=cards")
     birdnd("tune", "tune.nocall_share=0.9")
-    assert "Scoring 0 of 3" in birdnd("predict", "input=cards").out
+    assert "up to date" in birdnd("predict", "input=cards").out
     birdnd("train", "classifier", *QUICK)
-    assert "Scoring 3 of 3" in birdnd("predict", "input=cards").out
+    assert "Scoring 3 recordings" in birdnd("predict", "input=cards").out
 
 
 def test_a_skipped_detector_is_run_when_a_lower_threshold_needs_it(birdnd, experiment, cards):
@@ -190,8 +190,8 @@ def test_a_skipped_detector_is_run_when_a_lower_threshold_needs_it(birdnd, exper
     birdnd("train", "detector", "group=A", "detector.trunk=own", *QUICK)
     birdnd("predict", "input=cards", "gate.rule=routed")
     lower = ("predict", "input=cards", "gate.rule=routed", "predict.threshold=0")
-    assert "Scoring 3 of 3" in birdnd(*lower).out
-    assert "Scoring 0 of 3" in birdnd(*lower).out
+    assert "Scoring 3 recordings" in birdnd(*lower).out
+    assert "up to date" in birdnd(*lower).out
 
 
 def test_another_input_is_refused(predict, cards):
@@ -205,7 +205,7 @@ def test_an_input_that_was_renamed_keeps_its_scores(predict, cards):
     predict()
     cards.rename("season")
     predict("input=season")
-    assert "Scoring 0 of 3" in predict.said.out
+    assert "up to date" in predict.said.out
 
 
 def test_ctrl_c_keeps_the_files_that_were_finished(predict, cards, monkeypatch, birdnd, model):

@@ -10,12 +10,12 @@ import pytest
 
 import birdnd as api
 from birdnd import versions
-from birdnd.audio import mel
-from birdnd.corpus.cache import MelCache
-from birdnd.experiment.runs import current_classifier
-from birdnd.inference import store
-from birdnd.models import networks
-from birdnd.training import scenes
+from birdnd.corpus.cache import FrameCache
+from birdnd.encoders.mel import cnn
+from birdnd.encoders.mel import front_end as mel
+from birdnd.results import store
+from birdnd.runs.current import current_classifier
+from birdnd.training import mixer
 from tests.support import (
     QUICK,
     SMALL_MEL,
@@ -81,14 +81,19 @@ def test_garbled_weights_never_reach_a_model(birdnd, experiment):
 
 
 def test_the_present_numbers_of_every_stage_have_a_version():
-    """If this fails, decide whether the change alters results, and name it in versions.NAMES."""
-    for stage, names in versions.NAMES.items():
-        assert versions.version_of(stage) in names.values()
+    """If this fails, decide whether the change alters results, and name it in the stage."""
+    for stage in (
+        *settings_of().encoder.code,
+        versions.HEADS,
+        versions.TRAINING,
+        versions.DETECTORS,
+    ):
+        assert stage.version() in stage.names.values()
 
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(scenes, "RECORDED_NOISE_SHARE"), (networks, "RELATIVE_FLOOR"), (mel, "POWER_FLOOR")],
+    [(mixer, "RECORDED_NOISE_SHARE"), (cnn, "RELATIVE_FLOOR"), (mel, "POWER_FLOOR")],
 )
 def test_another_constant_is_another_run(birdnd, data, monkeypatch, module, name):
     birdnd("train", "classifier", *QUICK)
@@ -100,7 +105,7 @@ def test_another_constant_is_another_run(birdnd, data, monkeypatch, module, name
 def test_a_model_never_runs_behind_another_front_end(predict, birdnd, model, cards, monkeypatch):
     expected, _ = predict()
     shutil.rmtree("found")
-    monkeypatch.setattr(networks, "RELATIVE_FLOOR", 0.5)
+    monkeypatch.setattr(cnn, "RELATIVE_FLOOR", 0.5)
     line = ("predict", "input=cards", f"model={model}")
     assert "another version" in birdnd(*line, "predict.engine=torch", status=2).err
     assert predict()[0].equals(expected)
@@ -121,18 +126,18 @@ def cache_bytes():
 
 
 def test_touched_or_moved_recordings_are_not_decoded_again(data, monkeypatch):
-    name, size = dataset_of(data).name, cache_bytes()
+    name, size = dataset_of(data).identity.name, cache_bytes()
     for path in data.rglob("*.wav"):
         os.utime(path, (1, 1))
     monkeypatch.setattr(mel.Analysis, "log_mel", None)
-    assert dataset_of(data).name == dataset_of(data.rename("moved")).name == name
+    assert dataset_of(data).identity.name == dataset_of(data.rename("moved")).identity.name == name
     assert cache_bytes() == size
 
 
 def test_the_cache_drops_what_has_changed_without_disturbing_a_reader():
     def fill(seed):
         paths = [write_audio(f"{n}.wav", noise(2, seed=seed * (n > 0) + n)) for n in range(3)]
-        cache = MelCache(Path("outputs/cache"), settings_of(*SMALL_MEL).mel)
+        cache = FrameCache(Path("outputs/cache"), settings_of(*SMALL_MEL).mel)
         return cache.fill(paths)[0][paths[0]], cache.frames()
 
     entry, frames = fill(0)

@@ -8,29 +8,30 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.audio.mel import POWER_FLOOR
-from birdnd.corpus.dataset import NOCALL_CLIP, UNLABELLED_CLIP
-from birdnd.experiment.runs import current_classifier
+from birdnd.audio.levels import POWER_FLOOR
+from birdnd.corpus.dataset import ClipKind
+from birdnd.decision.rule import IMPOSSIBLE, probability, smoothed
+from birdnd.decision.validation import Kind
 from birdnd.inference.engine import Engine
-from birdnd.models.loading import bare_encoder
 from birdnd.models.model_file import read_model
-from birdnd.models.networks import classifier
-from birdnd.nocall.decision import IMPOSSIBLE, probability, smoothed
-from birdnd.nocall.validation import Kind
+from birdnd.runs.current import current_classifier
 from birdnd.training.batches import Batch
 from birdnd.training.frames import FrameStore
+from birdnd.training.mixer import Mixer, SamplingHints, default_pieces
+from birdnd.training.out_of_fold import OutOfFoldScores
 from birdnd.training.refit import Refit, trained_classifier
-from birdnd.training.scenes import Hints, Scenes, default_pieces
-from birdnd.training.survey import Survey
 from tests.support import (
     QUICK,
     TINY,
+    altered,
     dataset_of,
     noise,
     read_csv,
+    recipe_of,
     runs_in,
     settings_of,
     songs,
+    tiny_classifier,
     write_audio,
 )
 
@@ -129,12 +130,12 @@ def test_hidden_species_are_met_as_nocall_and_never_learned_by_their_fold(birdnd
     birdnd("run", *QUICK, *keys, "detector=loudness")
     validation = current_classifier(OUT).validation()
     turns = dataset_of(data, *keys).fold_turns()
-    assert (sum(turn.hidden for turn in turns) == 1).all()
+    assert (sum(turn.split.hidden for turn in turns) == 1).all()
     for turn in turns:
-        assert not turn.truth(np.flatnonzero(~turn.held_out))[:, turn.hidden].any()
-        own = validation.fold == turn.validation_fold
-        assert (validation.kind[own] == Kind.UNHEARD).any()
-        assert not validation.truth[own][:, turn.hidden].any()
+        assert not turn.truth(np.flatnonzero(~turn.held_out))[:, turn.split.hidden].any()
+        own = validation.fold == turn.split.validation_fold
+        assert (validation.kind[own] == Kind.HIDDEN).any()
+        assert not validation.truth[own][:, turn.split.hidden].any()
 
 
 @pytest.fixture
@@ -146,7 +147,7 @@ def refit_of(trained, corpus):
         return Refit(
             settings_of(*keys).refit,
             [run],
-            FrameStore(replace(dataset, fold=0 * dataset.fold), CPU),
+            FrameStore(altered(dataset, "split", fold=0 * dataset.split.fold), CPU),
         )
 
     return make
@@ -156,14 +157,14 @@ def test_pseudo_labels_name_the_birds_in_unlabelled_windows(refit_of, corpus):
     write_audio("field/a.wav", songs("riser", None, "hooter", seed=50))
     dataset = dataset_of(corpus, "data.unlabelled=field")
     hints = refit_of(dataset, "refit.pseudo_labels=0.25").hints()
-    clips = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+    clips = np.flatnonzero(dataset.kind == ClipKind.UNLABELLED)
     named = [
         [dataset.species[each] for each in np.flatnonzero(hints.pseudo_labels[clip] > 0.5)]
         for clip in clips
     ]
     assert named == [["riser"], [], ["hooter"]]
-    scenes = Scenes(FrameStore(dataset, CPU), settings_of(*TINY), hints)
-    np.testing.assert_allclose(scenes.targets(clips)[0], hints.pseudo_labels[clips[0]], atol=1e-6)
+    mixer = Mixer(FrameStore(dataset, CPU), recipe_of(*TINY), hints)
+    np.testing.assert_allclose(mixer.targets(clips)[0], hints.pseudo_labels[clips[0]], atol=1e-6)
 
 
 def test_distilling_blends_the_labels_with_a_folds_scores(refit_of, corpus):
@@ -180,35 +181,39 @@ def test_scores_choose_the_windows_of_birds_and_the_hard_negatives(refit_of, dat
     for number in range(2):
         write_audio(f"quiet/{number}.wav", noise(5, seed=number))
     dataset = dataset_of(data, "data.nocall=quiet")
-    hard, easy = np.flatnonzero(dataset.primary == NOCALL_CLIP)
-    long = dataset.frame_count.argmax()
+    hard, easy = np.flatnonzero(dataset.kind == ClipKind.NOCALL)
+    long = dataset.audio.frame_count.argmax()
     logits = np.full((6, 6), -9.0)
-    logits[2, dataset.primary[long]] = logits[4, 3] = 5
-    survey = Survey(np.array([*[long] * 4, hard, easy]), np.array([0, 64, 128, 192, 0, 0]), logits)
-    monkeypatch.setattr(Survey, "read", lambda path: survey)
+    logits[2, dataset.labels[long, 0]] = logits[4, 3] = 5
+    out_of_fold = OutOfFoldScores(
+        np.array([*[long] * 4, hard, easy]), np.array([0, 64, 128, 192, 0, 0]), logits
+    )
+    monkeypatch.setattr(OutOfFoldScores, "read", lambda path: out_of_fold)
     hints = refit_of(dataset, "refit.choose_windows=true", "refit.hard_negatives=0.5").hints()
-    scenes, rng = (
-        Scenes(FrameStore(replace(dataset, validation_fold=None), CPU), settings_of(*TINY), hints),
+    mixer, rng = (
+        Mixer(FrameStore(dataset.holding_out(None), CPU), recipe_of(*TINY), hints),
         np.random.default_rng(0),
     )
-    starts = scenes.starts.draw(np.full(500, long), rng)
+    starts = mixer.starts.draw(np.full(500, long), rng)
     assert ((starts > 96) & (starts < 192)).mean() > 0.8
-    assert (scenes.nocall.draw(2000, rng) == hard).mean() == pytest.approx(0.75, abs=0.04)
+    assert (mixer.nocall.draw(2000, rng) == hard).mean() == pytest.approx(0.75, abs=0.04)
 
 
 def test_secondary_labels_are_masked_only_in_long_recordings(corpus):
     dataset = dataset_of(corpus)
-    taught = np.column_stack([dataset.primary, (dataset.primary + 1) % 6])
-    counts = np.r_[500, 64, dataset.frame_count[2:]]
-    store = FrameStore(replace(dataset, taught=taught, frame_count=counts), CPU)
-    scenes = Scenes(store, settings_of(*TINY, "train.mask_secondary=true"), Hints())
-    long, short = scenes.targets(np.arange(2))
+    taught = np.column_stack([dataset.labels[:, 0], (dataset.labels[:, 0] + 1) % 6])
+    counts = np.r_[500, 64, dataset.audio.frame_count[2:]]
+    store = FrameStore(
+        replace(altered(dataset, "audio", frame_count=counts), training_labels=taught), CPU
+    )
+    mixer = Mixer(store, recipe_of(*TINY, "train.mask_secondary=true"), SamplingHints())
+    long, short = mixer.targets(np.arange(2))
     np.testing.assert_equal(long[taught[0]], [1, np.nan])
     assert short[taught[1]].tolist() == [1, 1] and np.nansum(long) == 1
 
 
 def test_a_window_scores_as_its_best_piece_that_is_not_silence():
-    network = classifier(bare_encoder("test_resnet", settings_of(*TINY).mel, 32), 6).eval()
+    network = tiny_classifier(32).eval()
     pieces = torch.rand(3, 32, 32) ** 8
     each = network(pieces)
     torch.testing.assert_close(network(pieces.reshape(1, 96, 32))[0], each.amax(dim=0))
@@ -243,8 +248,8 @@ def test_whole_recordings_get_the_threshold_that_names_their_birds(corpus):
     dataset = dataset_of(corpus)
     clips = np.arange(30).repeat(4)
     logits = np.where(dataset.truth(clips), 6.0, 2.0)
-    assert Survey(clips, 0 * clips, logits).whole_threshold(dataset) == 4
-    assert Survey(clips[:40], 0 * clips[:40], logits[:40]).whole_threshold(dataset) is None
+    assert OutOfFoldScores(clips, 0 * clips, logits).whole_threshold(dataset) == 4
+    assert OutOfFoldScores(clips[:40], 0 * clips[:40], logits[:40]).whole_threshold(dataset) is None
 
 
 def test_only_rows_for_whole_recordings_use_their_threshold(birdnd, experiment, data):
@@ -267,5 +272,5 @@ def test_only_rows_for_whole_recordings_use_their_threshold(birdnd, experiment, 
 
 def test_only_a_corpus_of_long_recordings_is_learned_in_bags(corpus):
     short = dataset_of(corpus)
-    long = replace(short, frame_count=short.frame_count * 12)
+    long = altered(short, "audio", frame_count=short.audio.frame_count * 12)
     assert (default_pieces(short), default_pieces(long)) == (1, 3)

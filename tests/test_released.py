@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import birdnd as api
-from birdnd.corpus.dataset import build_dataset
+from birdnd.corpus.building import build_dataset
 from birdnd.corpus.sources import list_sources
-from birdnd.experiment.runs import current_classifier
-from birdnd.inference import store
+from birdnd.results import store
+from birdnd.runs.current import current_classifier
 from tests.released.write import RECIPE
 from tests.support import dataset_of, read_csv, runs_in, settings_of
 
@@ -62,7 +62,7 @@ def test_the_model_file_opens_in_python_and_exports(birdnd):
 @pytest.mark.parametrize(("results", "rule"), [("found", "auto"), ("soft", "soft")])
 def test_stored_scores_are_used_and_their_outputs_are_birdnds_own(birdnd, results, rule):
     said = birdnd("predict", "input=cards", f"results={results}", f"gate.rule={rule}").out
-    assert "Scoring 0 of 2" in said and not Path(results, "kept").exists()
+    assert "up to date" in said and not Path(results, "kept").exists()
     assert_as_then(results)
     written = {path.relative_to(results) for path in Path(results).rglob("*.txt")}
     assert written == {
@@ -77,7 +77,7 @@ def test_a_migration_that_is_interrupted_loses_nothing(birdnd, monkeypatch):
             birdnd("predict", "input=cards", "results=found")
     assert sqlite3.connect("found/scores.sqlite").execute("PRAGMA user_version").fetchone() == (1,)
     monkeypatch.setattr(store, "PIECE_SCORES", 4)
-    assert "Scoring 0 of 2" in birdnd("predict", "input=cards", "results=found").out
+    assert "up to date" in birdnd("predict", "input=cards", "results=found").out
     assert_as_then("found")
 
 
@@ -99,7 +99,7 @@ def test_the_experiment_tunes_compares_and_evaluates_as_it_did(birdnd):
 def test_its_networks_count_as_trained(birdnd):
     settings, classifier = settings_of(), current_classifier(OUT)
     assert classifier.config.name == classifier.name
-    names = build_dataset(settings, list_sources(settings))[0].format_1_names
+    names = build_dataset(settings, list_sources(settings))[0].identity.format_1_names
     if classifier.config.dataset not in names.values():
         pytest.skip("format 1 named a corpus by frames that this processor rounds otherwise")
     before = runs_in(OUT)

@@ -11,13 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from birdnd.audio.excerpts import read_excerpt
+from birdnd.audio.excerpts import Place, read_excerpt
+from birdnd.evaluation.comparison import Comparison
 from birdnd.figures import figure
 from birdnd.formats.detections import Recording
-from birdnd.report import field
+from birdnd.report import field_page as field
 from birdnd.report.clocks import clock_hours
-from birdnd.report.comparison import Comparison
-from birdnd.report.media import Place
 from tests.support import QUICK, decode, encode, read_csv, runs_in, settings_of, songs, write_audio
 
 CHROMIUM = shutil.which("chromium")
@@ -318,7 +317,7 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
 
 def comparison_of(truth, calls):
     places = [Place(Path(), f"{row // 2:04}", 0, 5) for row in range(len(truth))]
-    return Comparison(truth, calls, calls, 1.0 * calls, None, places, ["a", "b"], 0)
+    return Comparison(calls, calls, 1.0 * calls, None, places, truth, ["a", "b"])
 
 
 def test_confusions_pair_what_was_missed_with_what_was_called():

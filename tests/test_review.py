@@ -153,7 +153,7 @@ def test_a_window_comes_from_the_channel_and_the_card_that_were_reviewed(birdnd,
     (window,) = (FOLDER / "audio").iterdir()
     np.testing.assert_allclose(decode(window)[0], songs("riser"), atol=1e-4)
     said = birdnd("prepare", f"data.reviewed={FOLDER}", "data.channel=2", status=3).out
-    assert "1 species in 1 clips" in said
+    assert "1 species in 1 clip," in said
     write_audio(name, np.column_stack([songs("piper"), songs("piper")]))
     said = birdnd("review", "labels=v.csv", "input=cards", "review.folder=new", status=3).err
     assert "not the recording" in said

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birdnd.nocall.decision import IMPOSSIBLE
-from birdnd.nocall.methods import group_evidence
-from birdnd.nocall.search import best_rule, search, tune_rules
-from birdnd.nocall.sweep import Tally, best_accuracy_cutoff, best_f1_threshold
-from birdnd.nocall.validation import Kind, Validation
-from birdnd.report.metrics import row_f1
-from birdnd.settings import Rule
+from birdnd.decision.rule import IMPOSSIBLE
+from birdnd.decision.scopes import gated_tuning_set
+from birdnd.decision.search import best_rule, search, tune_rules
+from birdnd.decision.sweep import Tally, best_accuracy_cutoff, best_f1_threshold
+from birdnd.decision.validation import Kind, Validation
+from birdnd.metrics import row_f1
+from birdnd.values import Rule
 
 GROUP_OF = np.arange(6) % 3
 RULES = get_args(Rule)
@@ -26,7 +26,7 @@ def evidence_of(seed, detector_skill, rows=3000, nocall_share=0.55):
     outlier = rng.normal(size=(rows, 3)) + detector_skill * (0.5 - (truth[:, :3] | truth[:, 3:]))
     validation = Validation(logits, truth, kind, np.arange(rows), np.zeros(rows, int))
     scopes = [tuple(np.flatnonzero(group == GROUP_OF)) for group in range(3)]
-    return group_evidence(validation, outlier, scopes, GROUP_OF, 3, nocall_share)
+    return gated_tuning_set(validation, outlier, scopes, GROUP_OF, 3, nocall_share)
 
 
 @given(st.integers(0, 10_000))
@@ -69,11 +69,13 @@ def test_auto_drops_a_gate_that_knows_nothing(seed):
 
 @pytest.mark.parametrize("rule", ["routed", "all", "any"])
 def test_the_objectives_differ_as_named(rule):
-    evidence = evidence_of(1, detector_skill=2)
-    by_f1, by_accuracy = (search(evidence, rule, objective) for objective in ("row_f1", "accuracy"))
+    tuning_set = evidence_of(1, detector_skill=2)
+    by_f1, by_accuracy = (
+        search(tuning_set, rule, objective) for objective in ("row_f1", "accuracy")
+    )
     assert by_accuracy.cutoffs == pytest.approx([0, 0, 0], abs=0.4)
-    assert evidence.weighted_f1(evidence.calls(by_f1)) > evidence.weighted_f1(
-        evidence.calls(by_accuracy)
+    assert tuning_set.weighted_f1(tuning_set.calls(by_f1)) > tuning_set.weighted_f1(
+        tuning_set.calls(by_accuracy)
     )
 
 
@@ -86,22 +88,22 @@ def test_more_nocall_raises_the_thresholds():
 
 def test_a_species_leaves_the_common_threshold_only_with_enough_recordings():
     def departure(rows):
-        evidence = evidence_of(0, 0, rows)
-        evidence.logits[:, 0] += 1.5
-        thresholds = search(evidence, "none", "row_f1").thresholds
+        tuning_set = evidence_of(0, 0, rows)
+        tuning_set.logits[:, 0] += 1.5
+        thresholds = search(tuning_set, "none", "row_f1").thresholds
         return thresholds[0] - np.median(thresholds)
 
     assert abs(departure(60)) < 0.5 < 1 < departure(6000)
 
 
 def test_a_stranger_counts_by_its_hardest_disguise_and_not_for_its_own_species():
-    kind = np.array([Kind.BIRD, *[Kind.STRANGER] * 4, Kind.NOISE])
+    kind = np.array([Kind.BIRD, *[Kind.SYNTHETIC] * 4, Kind.NOISE])
     logits = np.array([[9.0, 0], [9, 1], [8, 2], [9, 0], [9, -1], [0, 0]])
     source = np.array([[True, False]] * 5 + [[False, False]])
     validation = Validation(logits, source, kind, np.arange(6), np.zeros(6, int))
-    evidence = group_evidence(validation, np.zeros((6, 0)), [], np.zeros(2, int), 1, 0.6)
-    assert evidence.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
-    assert evidence.weights == pytest.approx([0.4, 0.4, 0.2])
+    tuning_set = gated_tuning_set(validation, np.zeros((6, 0)), [], np.zeros(2, int), 1, 0.6)
+    assert tuning_set.logits.tolist() == [[9, 0], [IMPOSSIBLE, 2], [0, 0]]
+    assert tuning_set.weights == pytest.approx([0.4, 0.4, 0.2])
 
 
 def test_auto_never_takes_the_rule_that_vetoes_other_groups():

@@ -46,18 +46,20 @@ def test_units_link_through_each_other_but_not_through_blanks():
 
 
 def test_only_the_split_seed_moves_the_split(corpus):
-    plain = dataset_of(corpus).fold
-    assert (dataset_of(corpus, "seed=5").fold == plain).all()
+    plain = dataset_of(corpus).split.fold
+    assert (dataset_of(corpus, "seed=5").split.fold == plain).all()
     noisy = dataset_of(
         corpus, f"data.noise={corpus / 'noise'}", f"data.nocall={corpus / 'test_audio'}"
     )
-    assert (noisy.fold[noisy.primary >= 0] == plain).all()
-    assert (dataset_of(corpus, "split.seed=5").fold != plain).any()
+    assert (noisy.split.fold[noisy.is_bird] == plain).all()
+    assert (dataset_of(corpus, "split.seed=5").split.fold != plain).any()
 
 
 def test_a_recordist_stays_on_one_side(corpus):
     dataset = dataset_of(corpus, "split.by=recordist")
-    sides = {(clip.unit, fold) for clip, fold in zip(dataset.clips, dataset.fold, strict=True)}
+    sides = {
+        (clip.unit, fold) for clip, fold in zip(dataset.clips, dataset.split.fold, strict=True)
+    }
     assert len(sides) == 7 and dataset.held_out.any()
 
 
@@ -67,4 +69,4 @@ def test_copies_of_a_recording_stay_on_one_side(data):
         shutil.copy(folder / "riser000.wav", folder / f"riser00{number}.wav")
     dataset = dataset_of(data)
     first = [clip.name for clip in dataset.clips].index("riser/riser000.wav")
-    assert len(set(dataset.fold[first : first + 5])) == 1
+    assert len(set(dataset.split.fold[first : first + 5])) == 1

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from birdnd.inference import scoring
-from birdnd.stages import field
+from birdnd.results import folder as field
 from tests.support import QUICK, read_csv, songs, write_audio
 
 FOUND = Path("found")
@@ -51,7 +51,7 @@ def test_a_file_that_was_stopped_between_pieces_is_scored_again(
     with monkeypatch.context() as patch:
         patch.setattr(field, "content_hash", stop)
         birdnd("predict", "input=cards", "results=found", f"model={model}", status=130)
-    assert len(predict()[0]) == 6 and "Scoring 2 of 2" in predict.said.out
+    assert len(predict()[0]) == 6 and "Scoring 2 recordings" in predict.said.out
 
 
 def test_an_error_that_is_no_damage_never_calls_the_scores_damaged(predict, cards, monkeypatch):
@@ -72,7 +72,7 @@ def test_scores_wait_for_a_card_that_is_absent(predict, cards):
         assert set(predict()[0].site) == {"south"}
     assert [path.name for path in (FOUND / "kept").iterdir()] == ["1"]
     Path("north").rename("cards/north")
-    assert predict()[0].equals(before) and "Scoring 0 of 2" in predict.said.out
+    assert predict()[0].equals(before) and "up to date" in predict.said.out
 
 
 def test_a_results_folder_keeps_its_formats_until_told_otherwise(predict, cards):
@@ -91,7 +91,7 @@ def test_touching_a_recording_costs_nothing_and_changing_it_is_seen(predict, car
     path = Path("cards/north/a.wav")
     os.utime(path, (1, 1))
     predict()
-    assert "Scoring 0 of 2" in predict.said.out and not (FOUND / "kept").exists()
+    assert "up to date" in predict.said.out and not (FOUND / "kept").exists()
     with path.open("r+b") as file:
         file.seek(44)
         file.write(bytes(320_000))
@@ -107,7 +107,7 @@ def test_a_new_detector_costs_only_the_recordings_that_its_gate_must_hear(
     for run in experiment.glob("runs/detector-A*"):
         shutil.rmtree(run)
     birdnd("train", "detector", "group=A", *QUICK)
-    assert "Scoring 0 of 3" in birdnd(*line, "gate.rule=none").out
+    assert "up to date" in birdnd(*line, "gate.rule=none").out
     assert "Scoring 2 of 3" in birdnd(*line, "gate.rule=any").out
     birdnd(*line, "gate.rule=any", "results=afresh")
     found = read_csv(experiment / "results/cards/detections.csv")

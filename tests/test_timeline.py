@@ -123,7 +123,7 @@ def test_raven_tables_follow_the_file_as_it_is_stored():
         wav("plain.wav", hiss(40_000)),
     ]
     text = io.StringIO()
-    writer = RavenWriter(text, settings_of().mel, None)
+    writer = RavenWriter(text, settings_of().mel.range_hz, None)
     for path, seconds in zip(paths, (37, 10, 5), strict=True):
         recording = Recording(path, "", "ok", "", 8000, 8000 * seconds, 1000 * seconds, None, "")
         writer.add(recording, [Detection(1000 * seconds - 5000, 1000 * seconds, "wren", 1, "", "")])
@@ -156,7 +156,7 @@ def test_birdnds_own_raven_table_of_a_triggered_recording_reads_back(loud, quiet
     recording = Recording(path, "", "ok", "", 8000, len(true), len(true) // 8, None, "")
     text = io.StringIO()
     detection = Detection(1000 * first, 1000 * first + 5000, "wren", 1, "", "")
-    RavenWriter(text, settings_of().mel, None).add(recording, [detection])
+    RavenWriter(text, settings_of().mel.range_hz, None).add(recording, [detection])
     assert labelled_windows("all.txt", text.getvalue(), path)[0] == [first]
 
 

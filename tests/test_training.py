@@ -7,11 +7,11 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from birdnd.models import backbone
+from birdnd.encoders.mel import backbone
+from birdnd.experiment import train as training
 from birdnd.models.model_file import read_model
-from birdnd.stages import training
 from birdnd.training import loop
-from tests.support import QUICK, TINY, read_csv, runs_in, settings_of, songs, write_audio
+from tests.support import QUICK, TINY, read_csv, recipe_of, runs_in, settings_of, songs, write_audio
 
 OUT = Path("outputs/default")
 
@@ -31,7 +31,7 @@ def test_the_five_example_lines(birdnd, data):
     ]:
         outcome = birdnd(*line.split(), *QUICK)
         if "predict" in line:
-            assert "No detector fits this classifier for group B, C" in outcome.out
+            assert "has no detector for group B, C" in outcome.out
     assert len(runs_in(OUT, "detector")) == 13
     assert outcome.out.partition("scored on validation")[2].count("detector-") == 6
     assert "Tuning" in birdnd("predict", "--submission").out
@@ -108,12 +108,15 @@ def test_tune_takes_the_best_of_a_sweep_and_detectors_that_fit_it(birdnd, experi
     runs = [run for run in runs_in(experiment, "classifier") if run != old]
     best = max(runs, key=lambda run: json.loads((run / "result.json").read_text())["score"])
     said = birdnd("tune").out
-    assert f"Tuning {best.name}, detector-B" in said and "group A, C" in said
+    parts = read_model(experiment / "model.safetensors").info.parts
+    assert list(parts) == ["classifier", "B"] and parts["classifier"].run == best.name
+    assert "group A, C" in said
 
 
 def test_tune_needs_neither_audio_nor_cache(birdnd, experiment):
-    said = birdnd("tune", "data.root=gone", "cache=gone", "tune.objective=accuracy").out
-    assert {"none", "routed", "all", "any", "soft", "calls/h,"} <= set(said.split())
+    birdnd("tune", "data.root=gone", "cache=gone", "tune.objective=accuracy")
+    info = read_model(experiment / "model.safetensors").info
+    assert info.tune.objective == "accuracy" and len(info.decisions) == 5
 
 
 def test_a_swept_run_makes_an_experiment_per_job(birdnd, data):
@@ -165,7 +168,7 @@ def test_pretrained_weights_come_from_a_download_or_a_file(monkeypatch):
     monkeypatch.setattr(backbone, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(backbone, "hf_hub_download", lambda *_: "weights.safetensors")
     for keys in ([], ["backbone.file=weights.safetensors"]):
-        trunk = backbone.starting_trunk(settings_of("backbone=test_resnet", *keys).backbone)
+        trunk = backbone.starting_trunk(recipe_of("backbone=test_resnet", *keys).backbone)
         assert torch.equal(trunk.layer1[0].conv1.weight, published.layer1[0].conv1.weight)
 
 

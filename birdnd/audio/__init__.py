@@ -1,1 +1,1 @@
-"""Finding and decoding recordings, the mel front end, and windows."""
+"""Finding and decoding recordings, and cutting them into windows."""

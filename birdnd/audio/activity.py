@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Floats
-from birdnd.audio.mel import LogMel
+from birdnd.audio.levels import Spectrogram
 
 SLOT_FRAMES = 16
 # The background is judged afresh after this many frames, about five minutes.
@@ -16,7 +16,7 @@ DEPTH = 9.2
 MARGIN = 0.9
 
 
-def slot_activity(frames: LogMel) -> NDArray[np.float16]:
+def slot_activity(frames: Spectrogram) -> NDArray[np.float16]:
     """For each slot of frames, how far its loudest bands rise above their own median."""
     firsts = np.arange(0, len(frames), SLOT_FRAMES)
     power = np.add.reduceat(np.exp(frames, dtype=np.float32), firsts)

@@ -33,8 +33,8 @@ from birdnd.audio.mpeg import TAG, MpegFrames, begins_frames
 from birdnd.audio.ogg import OggPages, Stretch, without_pre_skip
 from birdnd.audio.timeline import Timeline, read_timeline, timeline_of
 from birdnd.audio.view import MOST_TRAILING_BYTES, View
-from birdnd.settings import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from birdnd.storage import file_stamp
+from birdnd.values import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 
 __all__ = ["STOPPED_EARLY", "ArrayStream", "AudioStream", "Samples", "UnreadableAudio"]
 

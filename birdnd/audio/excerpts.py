@@ -2,10 +2,12 @@
 
 import io
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from birdnd.audio.decode import ArrayStream, AudioStream, UnreadableAudio
+from birdnd.audio.damage import UnreadableAudio
+from birdnd.audio.decode import ArrayStream, AudioStream
 
 # MP3 plays in every browser. It has these rates, among lower ones.
 MP3_RATES, MP3_BITS_PER_S = (32_000, 44_100, 48_000), 48_000
@@ -48,3 +50,12 @@ def as_mp3(excerpt: ArrayStream) -> bytes:
         stream.bit_rate = MP3_BITS_PER_S
         container.mux([*stream.encode(frame), *stream.encode()])
     return encoded.getvalue()
+
+
+class Place(NamedTuple):
+    """A stretch of the recording at `path`, which the user knows as `file`."""
+
+    path: Path
+    file: str
+    start_s: float
+    end_s: float

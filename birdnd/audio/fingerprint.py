@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.arrays import Floats, Integers
-from birdnd.audio.decode import AudioStream, UnreadableAudio
-from birdnd.audio.mel import SILENCE, LogMel, mel_blocks
-from birdnd.settings import MelSettings
-from birdnd.storage import StoredArrays, content_hash
+from birdnd.audio.levels import SILENCE, Spectrogram
+from birdnd.storage import StoredArrays
 
 CELLS = 24
 SIZE = (CELLS - 1) * CELLS
@@ -34,24 +31,7 @@ class Sound(NamedTuple):
     fingerprint: bytes = b""
 
 
-def read_sound(path: Path, mel: MelSettings, channel: int | None) -> Sound:
-    stream, blocks = AudioStream(path, channel), []
-    try:
-        samples = stream.blocks()
-        for block in mel_blocks(stream, mel, samples):
-            blocks.append(block)
-            if sum(map(len, blocks)) >= MOST_FRAMES:
-                break
-        # The rest is only counted.
-        for _ in samples:
-            pass
-    except UnreadableAudio:
-        return Sound(content_hash(path))
-    duration_s = stream.length / stream.sample_rate
-    return Sound(content_hash(path), duration_s, fingerprint(np.concatenate(blocks)))
-
-
-def fingerprint(frames: LogMel) -> bytes:
+def fingerprint(frames: Spectrogram) -> bytes:
     """How a coarse spectrogram of a recording's start changes from moment to moment.
 
     What is steady tells only of the place, and digital silence only of how the file was padded.

@@ -14,8 +14,8 @@ import soundfile
 from birdnd.arrays import Floats
 from birdnd.audio.container import Container, open_container
 from birdnd.audio.damage import LONGEST_GAP_S
-from birdnd.settings import MAX_SAMPLE_RATE
 from birdnd.storage import file_stamp
+from birdnd.values import MAX_SAMPLE_RATE
 
 # A triggered AudioMoth stores a quiet stretch as a marker of this many samples. The first 32 are
 # the stretch's length in such blocks, as bits of +1 and -1, lowest first. Zeros follow.

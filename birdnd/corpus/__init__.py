@@ -1,1 +1,1 @@
-"""Labelled recordings: readers, the mel cache, splits and groups."""
+"""Labelled recordings: readers, the frame cache, splits and groups."""

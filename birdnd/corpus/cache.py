@@ -1,4 +1,4 @@
-"""Every recording's mel frames in one memory-mapped file, decoded once.
+"""Every recording's frames in one memory-mapped file, decoded once.
 
 Frames are appended, and an SQLite index says which belong to what content. Its write lock orders
 processes that share the cache, and frames that it does not list yet are overwritten. Pruning
@@ -21,15 +21,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.audio.activity import ACTIVITY_FRAMES, slot_activity
-from birdnd.audio.decode import STOPPED_EARLY, AudioStream, UnreadableAudio
-from birdnd.audio.fingerprint import Sound, fingerprint, read_sound
-from birdnd.audio.mel import LogMel, mel_blocks
+from birdnd.audio.damage import STOPPED_EARLY, UnreadableAudio
+from birdnd.audio.decode import AudioStream
+from birdnd.audio.fingerprint import Sound, fingerprint
+from birdnd.audio.windows import Frames
 from birdnd.audio.workers import in_parallel
+from birdnd.encoders.protocol import Encoder
+from birdnd.encoders.sounds import read_sound
 from birdnd.errors import InputError, database_error
-from birdnd.settings import MelSettings
 from birdnd.storage import COMMIT_INTERVAL_S, content_hash, digest, file_stamp
 from birdnd.terminal import progress_bar
-from birdnd.versions import version_of
 
 # Raise this when a decoder would give other samples, or the index changes.
 CACHE_VERSION = 4
@@ -83,19 +84,21 @@ class _Read(NamedTuple):
     frames: IO[bytes] | None = None
 
 
-class MelCache:
-    def __init__(self, root: Path, mel: MelSettings, channel: int | None = None) -> None:
-        self.mel = mel
+class FrameCache:
+    def __init__(self, root: Path, encoder: Encoder, channel: int | None = None) -> None:
+        self.encoder = encoder
         self.channel = channel
         self._whole: Collection[Path] = ()
         self._cached: Collection[str] = ()
-        settings = mel.model_dump(exclude={"window_frames"})
-        self.folder = root / digest([CACHE_VERSION, version_of("mel"), channel, settings])
-        self._frame_bytes = mel.bands * np.dtype(np.float16).itemsize
-        self._mapped = np.empty((0, mel.bands), np.float16)
+        # Frames are the same whatever windows are cut from them.
+        settings = {k: v for k, v in encoder.identity().items() if k != "window_frames"}
+        version = encoder.code.front_end.version()
+        self.folder = root / digest([CACHE_VERSION, version, channel, settings])
+        self._frame_bytes = encoder.frame_width * np.dtype(np.float16).itemsize
+        self._mapped = np.empty((0, encoder.frame_width), np.float16)
 
-    def frames(self) -> LogMel:
-        """All frames, [frame, band], as the entries of the last `fill` count them."""
+    def frames(self) -> Frames:
+        """All frames, [frame, width], as the entries of the last `fill` count them."""
         return self._mapped
 
     def fill(
@@ -131,7 +134,7 @@ class MelCache:
             rows = {p: index.execute(query, (_real(p), stamps[p])).fetchone() for p in paths}
             sounds = {path: Sound(*row) for path, row in rows.items() if row}
             for path, sound in in_parallel(
-                lambda path: [(path, read_sound(path, self.mel, self.channel))],
+                lambda path: [(path, read_sound(path, self.encoder, self.channel))],
                 [path for path in paths if path not in sounds],
             ):
                 sounds[path] = sound
@@ -153,7 +156,7 @@ class MelCache:
             raise database_error(path, error, remedy) from error
         except OSError as error:
             raise InputError(
-                f"The mel cache {self.folder} cannot be written: {error.strerror}. "
+                f"The cache {self.folder} cannot be written: {error.strerror}. "
                 "Free some space on its disk, or put it elsewhere with cache=."
             ) from error
 
@@ -168,9 +171,9 @@ class MelCache:
         path, count = self._frames_path(index), _end(index)
         path.touch()
         if count * self._frame_bytes > path.stat().st_size:
-            raise InputError(f"The mel cache {self.folder} is damaged. Delete that folder.")
+            raise InputError(f"The cache {self.folder} is damaged. Delete that folder.")
         if count:
-            shape = (count, self.mel.bands)
+            shape = (count, self.encoder.frame_width)
             self._mapped = np.asarray(np.memmap(path, np.float16, "r", shape=shape))
 
     def _decode_all(
@@ -199,7 +202,7 @@ class MelCache:
         # Closed by `_append`. Long recordings spill to disk, so memory does not grow with them.
         spool = SpooledTemporaryFile(SPOOL_BYTES, dir=str(self.folder))  # noqa: SIM115
         try:
-            for block in mel_blocks(stream, self.mel):
+            for block in self.encoder.frames(stream):
                 spool.write(block.data)
         except UnreadableAudio as error:
             return [(path, str(error))]
@@ -207,10 +210,11 @@ class MelCache:
         spool.seek(0)
         total, activity, start = hashlib.sha256(), b"", None
         while chunk := bytearray(spool.read(ACTIVITY_FRAMES * self._frame_bytes)):
-            frames = np.frombuffer(chunk, np.float16).reshape(-1, self.mel.bands)
+            frames = np.frombuffer(chunk, np.float16).reshape(-1, self.encoder.frame_width)
             total.update(chunk)
-            activity += slot_activity(frames).tobytes()
-            start = fingerprint(frames) if start is None else start
+            spectrogram = self.encoder.spectrogram(frames)
+            activity += slot_activity(spectrogram).tobytes()
+            start = fingerprint(spectrogram) if start is None else start
         spool.seek(0)
         sound = Sound(known.content, stream.length / stream.sample_rate, start or b"")
         entry = Entry(0, frame_count, *sound, total.hexdigest()[:16], stream.damage, activity)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
-from birdnd.settings import MAX_SPECIES, SpeciesName
+from birdnd.values import MAX_SPECIES, SpeciesName
 
 
 @dataclass(frozen=True)

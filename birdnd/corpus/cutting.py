@@ -9,15 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birdnd.audio.activity import SLOT_FRAMES
-from birdnd.audio.windows import window_starts
+from birdnd.audio.windows import WindowGrid
 from birdnd.corpus.cache import Entry
 from birdnd.corpus.clips import Clip
 from birdnd.formats.annotations import NOCALL_LABELS, label_windows
-from birdnd.settings import MelSettings
 
 
 class Piece(NamedTuple):
-    """A clip and its place in the mel cache."""
+    """A clip and its place in the cache."""
 
     clip: Clip
     first_frame: int
@@ -26,21 +25,21 @@ class Piece(NamedTuple):
 
 
 def cut(
-    clip: Clip, entry: Entry, mel: MelSettings, complete: bool, frequency: Counter[str]
+    clip: Clip, entry: Entry, grid: WindowGrid, complete: bool, frequency: Counter[str]
 ) -> Iterator[Piece]:
     """The clip itself, or its usable windows. `frequency` counts each label in the corpus."""
     if clip.selections is None:
         yield Piece(clip, entry.first_frame, entry.frame_count, entry.activity)
         return
-    firsts = window_starts(entry.frame_count, mel)
-    lasts = np.minimum(firsts + mel.window_frames, entry.frame_count)
-    labels = label_windows(clip.selections, firsts * mel.frame_s, lasts * mel.frame_s, complete)
+    firsts = grid.starts(entry.frame_count)
+    lasts = np.minimum(firsts + grid.window_frames, entry.frame_count)
+    labels = label_windows(clip.selections, firsts * grid.frame_s, lasts * grid.frame_s, complete)
 
     # The annotation knows better than loudness where in a window its birds are.
     selected = np.zeros(entry.frame_count, np.float16)
     for start_s, end_s, label, *_ in clip.selections:
         if label.casefold() not in NOCALL_LABELS:
-            selected[int(start_s / mel.frame_s) : int(end_s / mel.frame_s) + 1] = 1
+            selected[int(start_s / grid.frame_s) : int(end_s / grid.frame_s) + 1] = 1
     for window in np.flatnonzero(labels.usable).tolist():
         # The rarest species is the primary one, so that splitting and sampling look after it.
         species = tuple(sorted(labels.species[window], key=lambda name: (frequency[name], name)))
@@ -51,17 +50,17 @@ def cut(
 
 
 def sample_windows(
-    recordings: Sequence[Piece], mel: MelSettings, most: int, seed: int
+    recordings: Sequence[Piece], grid: WindowGrid, most: int, seed: int
 ) -> list[Piece]:
     """Each window of the recordings as a piece of its own, or `most` of them at random."""
-    ends = np.cumsum([0, *(len(window_starts(each.frame_count, mel)) for each in recordings)])
+    ends = np.cumsum([0, *(len(grid.starts(each.frame_count)) for each in recordings)])
     chosen = np.random.default_rng(seed).choice(ends[-1], min(most, ends[-1]), replace=False)
     pieces = []
     for position in np.sort(chosen).tolist():
         owner = int(ends.searchsorted(position, "right")) - 1
         whole, window = recordings[owner], position - int(ends[owner])
-        first = window * mel.window_frames
-        count = min(mel.window_frames, whole.frame_count - first)
+        first = window * grid.window_frames
+        count = min(grid.window_frames, whole.frame_count - first)
         activity = whole.activity[first // SLOT_FRAMES :][: -(-count // SLOT_FRAMES)]
         pieces.append(
             Piece(replace(whole.clip, window=window), whole.first_frame + first, count, activity)

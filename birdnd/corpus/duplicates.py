@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from birdnd.audio.fingerprint import Sound, Sounds
-from birdnd.corpus.cache import Entry, MelCache
+from birdnd.corpus.cache import Entry, FrameCache
 from birdnd.corpus.clips import Clip
 
 
@@ -12,7 +12,7 @@ class Copies:
     """Numbers sounds so that copies share a number, whatever their name, level or encoding."""
 
     def __init__(
-        self, clips: Sequence[Clip], entries: Mapping[Path, Entry], cache: MelCache
+        self, clips: Sequence[Clip], entries: Mapping[Path, Entry], cache: FrameCache
     ) -> None:
         self._own = {clip.path: entries[clip.path].sound for clip in clips}
         found = cache.sounds({clip.source for clip in clips if clip.source})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from birdnd.arrays import Integers
-from birdnd.settings import LabelNoiseKind
+from birdnd.values import LabelNoiseKind
 
 
 def spoil_labels(

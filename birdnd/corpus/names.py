@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from birdnd.formats.tables import Table, read_table
-from birdnd.settings import SpeciesName
+from birdnd.values import SpeciesName
 
 NAME_TABLES = ("species.csv", "taxonomy.csv")
 CODE_COLUMNS = ("ebird_code", "primary_label", "species_code", "species", "label")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import soundfile
 
-from birdnd.audio.decode import UnreadableAudio
+from birdnd.audio.damage import UnreadableAudio
 from birdnd.audio.excerpts import read_excerpt
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of

@@ -7,12 +7,17 @@ from birdnd.audio.files import find_files, require_audio
 from birdnd.corpus.annotated import HOW_TO_ANNOTATE, Annotations, read_annotations
 from birdnd.corpus.clips import Clip, Listing, check_species_count
 from birdnd.corpus.folders import read_folder_corpus
-from birdnd.corpus.kaggle import AUDIO_FOLDERS, TABLE_NAMES, read_kaggle_corpus, training_table
 from birdnd.corpus.label_files import Kind, annotation_files, unused_notes, without_own_files
-from birdnd.corpus.metadata import metadata_table
+from birdnd.corpus.metadata_tables import metadata_table
 from birdnd.corpus.names import NAME_TABLES, find_names
 from birdnd.corpus.reviewed import read_reviewed
 from birdnd.corpus.spellings import merge_spellings
+from birdnd.corpus.training_table import (
+    AUDIO_FOLDERS,
+    TABLE_NAMES,
+    read_kaggle_corpus,
+    training_table,
+)
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.kaggle import SAMPLE_NAME, TEST_FOLDERS

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from birdnd.formats.kaggle import ROW_S
 from birdnd.formats.tables import write_table
-from birdnd.settings import NOCALL
+from birdnd.values import NOCALL
 
 SAMPLE_RATE = 32_000
 Sound = NDArray[np.float64]

@@ -54,8 +54,8 @@ def teacher_embeddings(
             teacher.output,
             channel,
             places,
-            dataset.name,
-            dataset.unlabelled_name,
+            dataset.identity.name,
+            dataset.identity.unlabelled_name,
         ]
         path = cache / "teacher" / f"{digest(identity)}.npz"
         if not path.is_file():
@@ -65,15 +65,15 @@ def teacher_embeddings(
     clip_at = {(clip.path, clip.window): index for index, clip in enumerate(dataset.clips)}
     found = []
     for row, (file, start_s) in enumerate(zip(files, starts_s, strict=True)):
-        frame = round(start_s / dataset.mel.frame_s)
-        window, inside = divmod(frame, dataset.mel.window_frames)
+        frame = round(start_s / dataset.grid.frame_s)
+        window, inside = divmod(frame, dataset.grid.window_frames)
         for owner in owners.get(file, ()):
             clip, start = (
                 (clip_at[owner, None], frame)
                 if (owner, None) in clip_at
                 else (clip_at.get((owner, window), -1), inside)
             )
-            if clip >= 0 and 0 <= start < dataset.frame_count[clip]:
+            if clip >= 0 and 0 <= start < dataset.audio.frame_count[clip]:
                 found.append((row, clip, start))
     if not found:
         raise InputError(

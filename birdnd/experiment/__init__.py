@@ -1,1 +1,1 @@
-"""The experiment folder and the runs in it."""
+"""`Experiment`, and a module for each thing that it does."""

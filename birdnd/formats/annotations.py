@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdnd.arrays import Flags, Floats
-from birdnd.settings import NOCALL
+from birdnd.values import NOCALL
 
 # Folder names and labels that mean nocall, in any letter case.
 NOCALL_LABELS = frozenset({NOCALL, "noise", "background", "other", "silence"})

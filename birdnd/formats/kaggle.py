@@ -16,7 +16,7 @@ from birdnd.audio.files import find_files
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import GROUPED, Table, read_table
 from birdnd.formats.text import inert, normal_text
-from birdnd.settings import NOCALL, SubmissionFormat
+from birdnd.values import NOCALL, SubmissionFormat
 
 ROW_S = 5
 SAMPLE_NAME = "sample_submission.csv"

@@ -8,7 +8,6 @@ from birdnd.audio.timeline import read_timeline
 from birdnd.figures import figure
 from birdnd.formats.detections import Detection, Recording, seconds
 from birdnd.formats.text import inert, one_line
-from birdnd.settings import MelSettings
 
 HEADER = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
@@ -25,8 +24,8 @@ class RavenWriter:
     Raven shows a triggered or slowed file as it is stored, so times and frequencies follow that.
     """
 
-    def __init__(self, file: TextIO, mel: MelSettings, channel: int | None) -> None:
-        self._file, self._mel, self._channel = file, mel, channel or 1
+    def __init__(self, file: TextIO, range_hz: tuple[float, float], channel: int | None) -> None:
+        self._file, self._range_hz, self._channel = file, range_hz, channel or 1
         self._count = 0
         self._elapsed_s = Fraction()
         file.write("\t".join(HEADER) + "\n")
@@ -38,8 +37,8 @@ class RavenWriter:
         stored_rate = round(recording.sample_rate / timeline.slowdown)
         offset_ms = int(self._elapsed_s * 1000)
         # Raven refuses a selection that reaches above the file's Nyquist frequency.
-        high_hz = min(self._mel.max_hz / timeline.slowdown, stored_rate // 2)
-        low_hz = min(self._mel.min_hz / timeline.slowdown, high_hz / 2)
+        high_hz = min(self._range_hz[1] / timeline.slowdown, stored_rate // 2)
+        low_hz = min(self._range_hz[0] / timeline.slowdown, high_hz / 2)
         for each in detections:
             self._count += 1
             start_ms, end_ms = timeline.stored_ms(each.start_ms), timeline.stored_ms(each.end_ms)

@@ -10,7 +10,7 @@ from birdnd.formats.headers import header_key
 from birdnd.formats.kaggle import ROW_S, refuse_verdicts, row_ends, unspell
 from birdnd.formats.tables import read_table
 from birdnd.formats.time_columns import has_spans
-from birdnd.settings import NOCALL
+from birdnd.values import NOCALL
 
 START_COLUMNS, END_COLUMNS = ("start", "Start Time (s)"), ("end", "End Time (s)")
 LABEL_COLUMNS = ("primary_label", "birds", "species", "Species eBird Code")

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from birdnd.errors import InputError
-from birdnd.settings import MAX_TABLE_BYTES
+from birdnd.values import MAX_TABLE_BYTES
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 CLOCK_TIME = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)")

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from birdnd.decision.rule import OPEN, Decision
 from birdnd.errors import InputError, some_of, suggestion
 from birdnd.formats.species_lists import SPECIES_COLUMNS, listed_species
 from birdnd.formats.text import from_inert, normal_text
-from birdnd.inference.commands import command, key
+from birdnd.hints import command, key
 from birdnd.models.model_file import ModelInfo
-from birdnd.nocall.decision import OPEN, Decision
 from birdnd.settings import PredictSettings
 from birdnd.terminal import warn
 
@@ -109,10 +109,10 @@ def _require_same_model(
     precision = [f"review.precision={each}" for each in wanted if each > 0][:1]
     if table.path.name == THRESHOLDS_NAME and table.path.with_name("windows.csv").is_file():
         renew = command("review", key("review.folder", table.path.parent), *precision, *keys)
-        remedy = f"Make them anew from the stored verdicts:\n  {renew}"
+        remedy = f"Make them anew from the stored windows:\n  {renew}"
     else:
         remedy = (
-            f"Use the {THRESHOLDS_NAME} that this makes from the stored verdicts, adding "
+            f"Use the {THRESHOLDS_NAME} that this makes from the stored windows, adding "
             f"review.folder= if they are elsewhere:\n  {command('review', *precision, *keys)}"
         )
     if is_foreign and decision.smoothing:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from birdnd.arrays import Floats
-from birdnd.audio.mel import LogMel
-from birdnd.audio.silence import is_dither
+from birdnd.audio.windows import Frames
+from birdnd.decision.rule import IMPOSSIBLE, Decision, detectors_needed
+from birdnd.decision.scopes import by_group
 from birdnd.models.model_file import CLASSIFIER, Model
-from birdnd.nocall.decision import IMPOSSIBLE, Decision, detectors_needed
-from birdnd.nocall.methods import by_group
 
 # Device files of NVIDIA's and AMD's drivers on Linux.
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
@@ -27,7 +26,7 @@ class Backend(Protocol):
     workers: int
 
     def run(self, part: str, inputs: Any) -> Sequence[Any]:
-        """What `models.graph.Listener` gives, in arrays of the backend's own kind."""
+        """What `models.graph.InferenceNetwork` gives, in arrays of the backend's own kind."""
 
     def to_numpy(self, array: Any) -> Floats: ...
 
@@ -41,7 +40,7 @@ class Scored(NamedTuple):
 
 
 class Engine:
-    """Detectors with their own trunk run only where they can change what `decision` says."""
+    """Detectors with their own encoder run only where they can change what `decision` says."""
 
     def __init__(self, model: Model, decision: Decision, device: str, engine: str = "auto") -> None:
         self.info, self.decision = model.info, decision
@@ -56,18 +55,18 @@ class Engine:
         other.decision = decision
         return other
 
-    def score(self, windows: LogMel, embed: bool = False) -> Scored:
+    def score(self, windows: Frames, embed: bool = False) -> Scored:
         backend, watched = self.backend, self.info.watched
         own, features = backend.run(CLASSIFIER, windows)
         votes = [own, *(backend.run(name, windows)[0] for name in self._classifiers)]
         logits = np.mean([backend.to_numpy(vote) for vote in votes], axis=0)
-        logits[is_dither(windows, self.info.mel)] = IMPOSSIBLE
+        logits[self.info.encoder.is_silent(windows)] = IMPOSSIBLE
         needed = detectors_needed(logits, self.group_of, self.decision)
         outputs = np.full((len(windows), len(watched)), np.nan, np.float32)
         first = 0
         for name, part in self.info.parts.items():
             columns, first = slice(first, first + len(part.scopes)), first + len(part.scopes)
-            if self.info.shares_trunk(name):
+            if part.shared:
                 outputs[:, columns] = backend.to_numpy(backend.run(name, features)[0])
             elif (rows := (needed & watched[columns].any(axis=0)).any(axis=1)).any():
                 outputs[rows, columns] = backend.to_numpy(backend.run(name, windows[rows])[0])

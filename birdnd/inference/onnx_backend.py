@@ -8,7 +8,7 @@ import numpy as np
 from birdnd.arrays import Floats
 from birdnd.audio.workers import core_count
 from birdnd.errors import InputError
-from birdnd.models.model_file import CLASSIFIER, GRAPH_INPUT
+from birdnd.models.model_file import GRAPH_INPUT
 from birdnd.runtime import Session, open_session
 
 
@@ -19,9 +19,8 @@ class OnnxBackend:
 
     def __init__(self, graphs: Mapping[str, bytes]) -> None:
         self.workers = core_count()
-        # A detector's own trunk may never be needed.
+        # A detector's own encoder may never be needed.
         self._session = cache(lambda part: _open(graphs[part]))
-        self._session(CLASSIFIER)
 
     def run(self, part: str, inputs: Floats) -> list[Floats]:
         session = self._session(part)

@@ -10,42 +10,45 @@ import numpy as np
 
 from birdnd.arrays import Flags, Floats
 from birdnd.audio.decode import AudioStream
+from birdnd.audio.excerpts import Place
+from birdnd.decision.rule import Decision, whole_calls
 from birdnd.formats.kaggle import Row, TestSet, rows_of_file
-from birdnd.inference.detections import Verdicts
 from birdnd.inference.engine import Engine
 from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
-from birdnd.models.model_file import ModelInfo
-from birdnd.nocall.decision import Decision, whole_calls
-from birdnd.report.media import Place
-from birdnd.settings import SubmissionFormat
-from birdnd.terminal import progress_bar
+from birdnd.inference.window_calls import RowScores, WindowCalls
+from birdnd.models.model_file import Model, ModelInfo
+from birdnd.settings import Settings
+from birdnd.terminal import progress_bar, warn_of_files
+from birdnd.values import SubmissionFormat
 
 
 @dataclass(frozen=True)
-class RowScores:
-    """The fields are those of a `Comparison`. `unheard` rows have no audio."""
+class AnsweredRows:
+    """The `unread` rows have no audio."""
 
     rows: list[Row]
-    info: ModelInfo
-    decision: Decision
-    calls: Flags
-    ungated: Flags
-    scores: Floats
-    outlier: Floats
-    places: list[Place]
-    unheard: set[Row]
+    predicted: RowScores
+    species: tuple[str, ...]
+    unread: set[Row]
     problems: dict[Path, str]
 
-    @property
-    def species(self) -> tuple[str, ...]:
-        return self.info.species
+
+def answer_test_set(
+    settings: Settings, model: Model, decision: Decision, test: TestSet
+) -> AnsweredRows:
+    engine = Engine(model, decision, settings.device, settings.predict.engine)
+    files = score_test_files(engine, test, settings.predict.channel)
+    layout = settings.submission.format or test.default_format()
+    answered = answer_rows(files, model.info, decision, test, layout)
+    warn_of_files("Replace these recordings; rows without audio say nocall", answered.problems)
+    return answered
 
 
 def score_test_files(engine: Engine, test: TestSet, channel: int | None) -> Iterator[FileScores]:
     streams = [AudioStream(path, channel) for path in test.files]
     with progress_bar("Predicting", len(test.files)) as advance:
-        for file in score_files(engine, streams, engine.info.mel.window_frames):
+        for file in score_files(engine, streams, engine.info.encoder.grid.window_frames):
             yield file
             advance()
 
@@ -56,41 +59,40 @@ def answer_rows(
     decision: Decision,
     test: TestSet,
     layout: SubmissionFormat,
-) -> RowScores:
+) -> AnsweredRows:
     """A row gets every call, and the best score, of the windows in its stretch."""
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
     answers: dict[Row, tuple[Flags, Flags, Floats, Floats, Place]] = {}
-    problems, unheard = {}, set()
+    problems, unread = {}, set()
     sampled = set(test.sample.column("row_id")) if test.sample else set()
     for file in files:
-        verdicts = Verdicts(file, info, decision, info.mel.window_frames)
-        starts, ends = verdicts.starts_ms / 1000, verdicts.ends_ms / 1000
+        windows = WindowCalls(file, info, decision, info.encoder.grid.window_frames)
+        starts, ends = windows.starts_ms / 1000, windows.ends_ms / 1000
         duration_s = file.duration_ms / 1000
         if test.rows is None:
             rows_by_file[file.path] = rows_of_file(file.path, ends.max(initial=0), layout, sampled)
         for row in rows_by_file[file.path]:
             inside = overlapping(starts, ends, row.start_s, min(row.end_s, duration_s))
-            calls, ungated = verdicts.calls[inside], verdicts.ungated[inside]
+            calls, ungated = windows.calls[inside], windows.ungated[inside]
             if row.end_s == math.inf:
-                logits = verdicts.logits[inside]
+                logits = windows.logits[inside]
                 calls, ungated = (whole_calls(logits, each, decision) for each in (calls, ungated))
             answers[row] = (
                 calls.max(axis=0, initial=False),
                 ungated.max(axis=0, initial=False),
-                verdicts.scores[inside].max(axis=0, initial=0),
+                windows.scores[inside].max(axis=0, initial=0),
                 np.fmin.reduce(file.outlier[inside], initial=np.nan),
                 Place(file.path, file.path.name, row.start_s, min(row.end_s, duration_s)),
             )
             if not inside.any():
-                unheard.add(row)
+                unread.add(row)
                 problems[file.path] = f"it ends at {duration_s:.1f} s, before {row.row_id}"
         if file.damage:
             problems[file.path] = file.damage
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
     *columns, places = zip(*(answers[row] for row in rows), strict=True)
     calls, ungated, scores, outlier = map(np.array, columns)
-    return RowScores(
-        rows, info, decision, calls, ungated, scores, outlier, list(places), unheard, problems
-    )
+    predicted = RowScores(calls, ungated, scores, outlier, places)
+    return AnsweredRows(rows, predicted, info.species, unread, problems)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.settings import MelSettings
+from birdnd.audio.windows import WindowGrid
 
 # Scores are held, stored and turned into calls this many at a time, however long a file is.
 PIECE_SCORES = 1 << 19
@@ -41,11 +41,10 @@ class FileScores(FileFacts):
     first: int = 0
     is_last: bool = True
 
-    def spans_ms(self, mel: MelSettings, hop_frames: int) -> tuple[Integers, Integers]:
+    def spans_ms(self, grid: WindowGrid, hop_frames: int) -> tuple[Integers, Integers]:
         """Each window's start and end, never past the end of the file."""
-        starts = (self.first + np.arange(len(self.logits))) * hop_frames * mel.hop_size
-        ends = (starts + mel.window_frames * mel.hop_size) * 1000 // mel.sample_rate
-        return starts * 1000 // mel.sample_rate, ends.clip(max=self.duration_ms)
+        starts, ends = grid.spans_ms((self.first + np.arange(len(self.logits))) * hop_frames)
+        return starts, ends.clip(max=self.duration_ms)
 
 
 def overlapping(starts: Floats, ends: Floats, start_s: float, end_s: float) -> Flags:

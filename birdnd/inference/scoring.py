@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from birdnd.arrays import Floats
-from birdnd.audio.decode import AudioStream, UnreadableAudio
-from birdnd.audio.mel import LogMel
-from birdnd.audio.windows import stream_windows
+from birdnd.audio.damage import UnreadableAudio
+from birdnd.audio.decode import AudioStream
+from birdnd.audio.windows import Frames
 from birdnd.audio.workers import in_parallel
 from birdnd.inference.engine import Engine, Scored
 from birdnd.inference.scores import PIECE_SCORES, FileScores
@@ -22,7 +22,7 @@ from birdnd.inference.scores import PIECE_SCORES, FileScores
 class _Batch:
     """Windows from any number of files, and the files that end within it."""
 
-    windows: list[LogMel] = field(default_factory=list)
+    windows: list[Frames] = field(default_factory=list)
     owners: list[AudioStream] = field(default_factory=list)
     ended: list[AudioStream] = field(default_factory=list)
 
@@ -48,9 +48,11 @@ def score_pieces(
 ) -> Iterator[FileScores]:
     """A file's pieces come in order, between those of others. Only the last has all its facts."""
 
-    def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, LogMel | None]]:
+    encoder = engine.info.encoder
+
+    def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, Frames | None]]:
         try:
-            for windows in stream_windows(stream, engine.info.mel, hop_frames):
+            for windows in encoder.grid.windows(encoder.frames(stream), hop_frames):
                 yield stream, windows
         except UnreadableAudio as error:
             stream.damage = str(error)
@@ -89,7 +91,7 @@ def _stacked(rows: list[Floats], width: int) -> Floats:
     return np.array(rows, np.float32).reshape(-1, width)
 
 
-def _batched(pieces: Iterable[tuple[AudioStream, LogMel | None]], size: int) -> Iterator[_Batch]:
+def _batched(pieces: Iterable[tuple[AudioStream, Frames | None]], size: int) -> Iterator[_Batch]:
     batch = _Batch()
     for stream, windows in pieces:
         if windows is None:

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from birdnd.arrays import Floats
+from birdnd.detectors.registry import load_networks
 from birdnd.devices import is_out_of_memory, predicts_in_bf16, upload
 from birdnd.errors import InputError
-from birdnd.models.graph import Listener
-from birdnd.models.loading import load_networks
+from birdnd.inference.onnx_backend import OnnxBackend
+from birdnd.models.graph import InferenceNetwork
 from birdnd.models.model_file import Model
 
 BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 256}
-# Detectors with a trunk of their own see few windows of a batch.
+# Detectors with an encoder of their own see few windows of a batch.
 DETECTOR_BATCH = 32
 
 
@@ -22,13 +23,22 @@ class TorchBackend:
         self.device, self._parts = torch.device(device), model.info.parts
         self.batch_size = BATCH_SIZES[self.device.type]
         bf16 = predicts_in_bf16(self.device)
-        self._listeners = {
-            name: Listener(network.place(self.device, bf16), not self._parts[name].scopes)
+        acoustics = model.info.encoder.acoustics()
+        self._foreign = OnnxBackend(
+            {name: model.graph(name) for name, part in self._parts.items() if part.foreign}
+        )
+        self._networks = {
+            name: InferenceNetwork(
+                network.place(self.device, bf16), acoustics, not self._parts[name].scopes
+            )
             for name, network in load_networks(model).items()
         }
 
     @torch.inference_mode()
     def run(self, part: str, inputs: Floats | Tensor) -> list[Tensor]:
+        if part not in self._networks:
+            arrays = self.to_numpy(inputs) if isinstance(inputs, Tensor) else inputs
+            return list(map(torch.from_numpy, self._foreign.run(part, arrays)))
         is_sparse = self._parts[part].scopes and self._parts[part].backbone
         outputs = []
         done = 0
@@ -49,7 +59,7 @@ class TorchBackend:
         """Kernels are chosen by shape, so one shape makes scores independent of the batching."""
         rows = inputs if isinstance(inputs, Tensor) else upload(inputs, self.device)
         padded = torch.cat([rows, rows[:1].expand(size - len(rows), *rows.shape[1:])])
-        return [output[: len(rows)] for output in self._listeners[part](padded)]
+        return [output[: len(rows)] for output in self._networks[part](padded)]
 
     def to_numpy(self, array: Tensor) -> Floats:
         return array.cpu().numpy()

@@ -4,19 +4,13 @@ from typing import TypeVar
 
 import torch
 
+from birdnd.encoders.on_device import EncoderNetwork
+from birdnd.encoders.protocol import BackboneSettings, Encoder
 from birdnd.errors import InputError
-from birdnd.models.backbone import bare_trunk
-from birdnd.models.detectors import LoudnessGate, detector
-from birdnd.models.model_file import CLASSIFIER, GRAPH, Model, Weights, weights_of
-from birdnd.models.networks import Encoder, Network, classifier
-from birdnd.settings import MelSettings
-from birdnd.versions import require_version
+from birdnd.models.model_file import GRAPH, Weights
+from birdnd.versions import HEADS, Versions
 
 Module = TypeVar("Module", bound=torch.nn.Module)
-
-
-def bare_encoder(backbone: str, mel: MelSettings, frames: int) -> Encoder:
-    return Encoder(bare_trunk(backbone), mel.bands, frames)
 
 
 def load_into(network: Module, arrays: Weights, origin: object) -> Module:
@@ -31,25 +25,10 @@ def load_into(network: Module, arrays: Weights, origin: object) -> Module:
     return network.eval()
 
 
-def load_networks(model: Model) -> dict[str, Network]:
-    """Each part by its name."""
-    info = model.info
-    require_version(info.versions, "networks", "The model")
-    encoders = {
-        name: bare_encoder(part.backbone, info.mel, part.frames)
-        for name, part in info.parts.items()
-        if part.backbone
-    }
-    built = {}
-    for name, part in info.parts.items():
-        encoder = encoders.get(name, encoders[CLASSIFIER])
-        if not part.scopes or not info.detector:
-            built[name] = classifier(encoder, len(info.species))
-        elif info.detector == "loudness":
-            built[name] = LoudnessGate()
-        else:
-            built[name] = detector(info.detector, len(part.scopes), encoder, not part.backbone)
-    return {
-        name: load_into(network, weights_of(model.weights, name), f"the model's {name}")
-        for name, network in built.items()
-    }
+def trained_body(
+    encoder: Encoder, backbone: str, frames: int, versions: Versions, subject: object
+) -> EncoderNetwork:
+    """The encoder's network, ready for the weights that were trained under `versions`."""
+    for stage in (encoder.code.network, HEADS):
+        stage.require(versions, subject)
+    return encoder.network(BackboneSettings.bare(backbone), frames)

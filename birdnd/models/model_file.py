@@ -3,36 +3,29 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from birdnd.arrays import Flags
 from birdnd.audio.fingerprint import Sounds
+from birdnd.decision.rule import Decision, rule_meant
+from birdnd.decision.scopes import Scope, watched_groups
+from birdnd.encoders.choice import HasEncoder
 from birdnd.errors import InputError
-from birdnd.nocall.decision import Decision
-from birdnd.nocall.methods import Scope, watched_groups
+from birdnd.models.model_card import ModelCard
 from birdnd.ownership import publishing_file
-from birdnd.settings import (
-    Count,
-    Frozen,
-    GateSettings,
-    MelSettings,
-    Method,
-    Purpose,
-    Rule,
-    SpeciesName,
-    TuneSettings,
-)
+from birdnd.settings import GateSettings, TuneSettings
 from birdnd.storage import digest, write_bytes
-from birdnd.versions import FORMAT_1, Versions, require_version
+from birdnd.values import AskedRule, Count, Frozen, Purpose, Rule, SpeciesName
+from birdnd.versions import Versions
 
 FORMAT_VERSION = 2
 METADATA_KEY = "birdnd"
@@ -40,7 +33,7 @@ CLASSIFIER = "classifier"
 # The prefix of the weights in a checkpoint, which holds one network.
 NETWORK = "network"
 # Beside a network's weights, the bytes of its ONNX graph, if it has one.
-GRAPH, GRAPH_INPUT = "onnx", "inputs"
+GRAPH, GRAPH_INPUT, GRAPH_OUTPUTS = "onnx", "inputs", ("logits", "features")
 
 
 # The prefix of the tensors that describe the recordings that a model learned from.
@@ -50,30 +43,32 @@ Weights = dict[str, NDArray[Any]]
 
 
 class Part(Frozen):
-    """One network. `backbone` is None without a trunk of its own. A classifier has no `scopes`.
+    """One network. `backbone` is None without an encoder of its own. A classifier has no `scopes`.
 
-    `frames` is the length of the pieces that it was trained on.
+    `frames` is the length of the pieces that it was trained on. A `shared` one takes the
+    classifier's features. A `foreign` one came from a user's code, so only its graph can run it.
     """
 
     run: str
     backbone: str | None
     frames: Count
     scopes: tuple[Scope, ...] = ()
+    shared: bool
+    foreign: bool = False
 
 
-class ModelInfo(Frozen):
+class ModelInfo(HasEncoder):
     """`parts` are the classifier, any others averaged with it, and the networks of `detector`.
 
     `auto` means `best_rule`. `candidates` names all the runs that the parts were chosen from.
-    `decisions` are tuned for submissions. Format 1 has no others for field audio.
+    `decisions` are tuned for submissions. Format 1 has no others for field audio, and no `card`.
     """
 
     format_version: int = FORMAT_VERSION
     species: tuple[str, ...]
     names: dict[str, SpeciesName]
     group_of: tuple[int, ...]
-    mel: MelSettings
-    detector: Method | None
+    detector: str | None
     parts: dict[str, Part]
     candidates: str
     weights_digest: str
@@ -82,7 +77,8 @@ class ModelInfo(Frozen):
     best_rule: Rule
     gate: GateSettings
     tune: TuneSettings
-    versions: Versions = FORMAT_1
+    versions: Versions = Field(default_factory=dict)
+    card: ModelCard | None = None
     classifier_digest: str = ""
     learned_from_digest: str | None = None
 
@@ -112,18 +108,21 @@ class ModelInfo(Frozen):
     def scopes(self) -> list[Scope]:
         return [scope for part in self.parts.values() for scope in part.scopes]
 
-    def decision(self, rule: Rule | Literal["auto"], tuned_for: Purpose) -> Decision | None:
+    def decision(self, rule: AskedRule, tuned_for: Purpose) -> Decision | None:
         """None if the model lacks the detectors for that rule."""
         decisions = (tuned_for == "field" and self.field_decisions) or self.decisions
-        return decisions.get(self.best_rule if rule == "auto" else rule)
+        return decisions.get(rule_meant(rule, self.best_rule))
+
+    def own_decision(self, tuned_for: Purpose) -> Decision:
+        """Under the rule that it was tuned with."""
+        decision = self.decision(self.gate.rule, tuned_for)
+        assert decision
+        return decision
 
     def scorer(self, decision: Decision) -> str:
         """Names what produced a score. A spreadsheet takes it for no number."""
         weights = self.weights_digest if decision.rule == "soft" else self.classifier_digest
         return f"m{digest([weights, decision.rule == 'soft', decision.smoothing or None])}"
-
-    def shares_trunk(self, part: str) -> bool:
-        return not self.parts[part].backbone and self.detector != "loudness"
 
     @cached_property
     def watched(self) -> Flags:
@@ -139,12 +138,14 @@ class Model:
     weights: Weights
     learned_from: Sounds | None = None
 
+    def graph(self, part: str) -> bytes:
+        """Empty if it has none."""
+        return self.weights.get(f"{part}.{GRAPH}", np.empty(0)).tobytes()
+
     def graphs(self) -> dict[str, bytes] | None:
         """Each part's graph, if all have one."""
-        names = {part: f"{part}.{GRAPH}" for part in self.info.parts}
-        if not all(name in self.weights for name in names.values()):
-            return None
-        return {part: self.weights[name].tobytes() for part, name in names.items()}
+        graphs = {part: self.graph(part) for part in self.info.parts}
+        return graphs if all(graphs.values()) else None
 
 
 def weights_of(weights: Mapping[str, NDArray[Any]], part: str) -> Weights:
@@ -160,9 +161,7 @@ def digest_weights(weights: Weights) -> str:
     return total.hexdigest()
 
 
-def digests_of(
-    weights: Weights, parts: Mapping[str, Part], method: Method | None
-) -> dict[str, str]:
+def digests_of(weights: Weights, parts: Mapping[str, Part], method: str | None) -> dict[str, str]:
     """These stay the same when only thresholds change, so that stored scores stay valid."""
     voting = {key: a for key, a in weights.items() if not parts[key.partition(".")[0]].scopes}
     return {
@@ -172,16 +171,18 @@ def digests_of(
     }
 
 
-def write_model(path: Path, model: Model) -> None:
+def write_model(path: Path, model: Model) -> Model:
+    """Returns it as the file describes it."""
     sounds = vars(model.learned_from) if model.learned_from else {}
     tensors = model.weights | {f"{LEARNED_FROM}.{name}": each for name, each in sounds.items()}
     update = {
         "format_version": FORMAT_VERSION,
         "learned_from_digest": digest_weights(sounds) if sounds else None,
     }
-    description = model.info.model_copy(update=update).model_dump_json()
+    info = model.info.model_copy(update=update)
     with publishing_file(path) as staged:
-        write_bytes(staged, save(tensors, {METADATA_KEY: description}))
+        write_bytes(staged, save(tensors, {METADATA_KEY: info.model_dump_json()}))
+    return replace(model, info=info)
 
 
 def read_model(path: Path) -> Model:
@@ -204,7 +205,7 @@ def read_model(path: Path) -> Model:
         raise InputError(
             f"{path} is cut short or is not a model file ({error}). {remedy}"
         ) from error
-    except (KeyError, TypeError, json.JSONDecodeError, ValidationError) as error:
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError, ValidationError) as error:
         raise InputError(
             f"{path} is not a birdnd model. Set model= to a file that `birdnd tune` wrote."
         ) from error
@@ -213,7 +214,7 @@ def read_model(path: Path) -> Model:
         raise InputError(
             f"{path} is damaged: its contents are not those that were written. {remedy}"
         )
-    require_version(info.versions, "mel", path)
+    info.encoder.code.front_end.require(info.versions, path)
     return Model(info.model_copy(update=digests), weights, learned_from)
 
 
@@ -227,8 +228,11 @@ def _described(description: Any, path: Path) -> ModelInfo:
         # For when it is next tuned. A share that the user chose holds for field audio too.
         share = description["tune"]["nocall_share"]
         description["tune"]["field_nocall_share"] = {0.55: 0.95}.get(share, share)
-        # Where its pieces did not fill a window, it heard the window whole.
-        window = description["mel"]["window_frames"]
+        sections = {name: description.get(name) for name in HasEncoder.model_fields}
+        window = HasEncoder.model_validate(sections).encoder.grid.window_frames
         for part in description["parts"].values():
+            # Where its pieces did not fill a window, it took the window whole.
             part["frames"] = window if window % part["frames"] else part["frames"]
+    for part in description["parts"].values():
+        part.setdefault("shared", not part["backbone"] and description["detector"] != "loudness")
     return ModelInfo.model_validate(description)

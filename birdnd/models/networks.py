@@ -1,90 +1,18 @@
-"""The classifier and its parts. They take mel power, [window, frame, band], at any level."""
+"""A network is a head on an encoder. It takes that encoder's signal, or its features."""
 
 import torch
 from torch import Tensor, nn
 
-from birdnd.audio.mel import POWER_FLOOR, SILENCE
-from birdnd.errors import InputError
+from birdnd.encoders.on_device import EncoderNetwork
 
-# 20 dB under the window's mean. What lies lower differs more by recorder than by bird.
-RELATIVE_FLOOR = 1e-2
-# Removing all of each band's mean would also remove a song that fills the window.
-BAND_MEAN_REMOVED = 0.3
 DROPOUT = 0.2
 OUTPUT_BIAS = "head.1.bias"
-
-
-def level(power: Tensor) -> Tensor:
-    """Each window's mean power, leaving out the lowest bands, where wind and traffic rule."""
-    return power[..., power.shape[-1] // 8 :].mean(dim=(-2, -1), keepdim=True) + POWER_FLOOR
-
-
-def to_image(power: Tensor) -> Tensor:
-    """Log power relative to the window's own level, as channels-last [window, 1, band, frame]."""
-    log_power = torch.log(power / level(power) + RELATIVE_FLOOR)
-    band_mean = log_power.mean(dim=1, keepdim=True)
-    baseline = band_mean.mean(dim=2, keepdim=True).lerp(band_mean, BAND_MEAN_REMOVED)
-    image = (log_power - baseline).transpose(1, 2).contiguous()
-    return image[..., None].permute(0, 3, 1, 2)
-
-
-def _in_pieces(power: Tensor, frames: int) -> Tensor:
-    """[window, piece, frame, band]. Pieces overlap as much as they must to cover the window."""
-    length = int(power.shape[1])
-    count = -(-length // frames)
-    if count == 1:
-        return power[:, None]
-    if length % frames:
-        starts = [piece * (length - frames) // (count - 1) for piece in range(count)]
-        power = torch.cat([power[:, start : start + frames] for start in starts], dim=1)
-    pieces = power.reshape(-1, count, frames, power.shape[2])
-    # Level is ignored, so digital silence could pass for something. The loudest piece stands in.
-    peaks = pieces.amax(dim=(2, 3))
-    own = torch.arange(count, device=power.device)
-    chosen = torch.where(peaks.log() > SILENCE, own, peaks.argmax(dim=1, keepdim=True))
-    first = torch.arange(power.shape[0], device=power.device)[:, None] * count
-    return pieces.flatten(end_dim=1)[first + chosen]
-
-
-class Encoder(nn.Module):
-    """A timm trunk and its pooling: mel power in, [window, piece, feature] out.
-
-    A window longer than `frames` is heard piece by piece, as in training.
-    """
-
-    def __init__(self, trunk: nn.Module, bands: int, frames: int) -> None:
-        super().__init__()
-        self.trunk, self.frames = trunk, frames
-        self.bf16 = False
-        try:
-            with torch.no_grad():
-                shape = self.eval()._feature_map(torch.zeros(1, 1, bands, frames)).shape
-        except (RuntimeError, AssertionError, ValueError):
-            shape = torch.Size()
-        if len(shape) != 4 or getattr(trunk, "output_fmt", "NCHW") != "NCHW":
-            raise InputError(
-                f"{type(trunk).__name__} does not give a feature map for a {bands} by {frames} "
-                "spectrogram. Set backbone= to a timm CNN, such as resnet18."
-            )
-        self.width = shape[1]
-
-    def _feature_map(self, image: Tensor) -> Tensor:
-        return self.trunk.forward_features(image)  # type: ignore[operator]
-
-    def forward(self, power: Tensor) -> Tensor:
-        pieces = _in_pieces(power, self.frames)
-        image = to_image(pieces.flatten(end_dim=1))
-        with torch.autocast(image.device.type, torch.bfloat16, enabled=self.bf16):
-            feature_map = self._feature_map(image)
-        by_time = feature_map.float().mean(dim=2)
-        # The mean suits a long song, and the maximum a single call.
-        return (by_time.mean(dim=2) + by_time.amax(dim=2)).reshape(-1, pieces.shape[1], self.width)
 
 
 class Network(nn.Module):
     """A logit per species. Without an encoder, it takes another's features."""
 
-    def __init__(self, encoder: Encoder | None, head: nn.Module) -> None:
+    def __init__(self, encoder: EncoderNetwork | None, head: nn.Module) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
 
@@ -108,7 +36,7 @@ class Network(nn.Module):
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def classifier(encoder: Encoder, species: int) -> Network:
+def classifier(encoder: EncoderNetwork, species: int) -> Network:
     output = nn.Linear(encoder.width, species)
     # Starting at the share of positives spares the first steps from only learning that.
     nn.init.constant_(output.bias, -torch.tensor(float(species)).log().item())

@@ -1,1 +1,1 @@
-"""Metrics."""
+"""Pages and plots."""

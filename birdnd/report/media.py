@@ -4,17 +4,15 @@ import base64
 import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from birdnd.audio.decode import UnreadableAudio
-from birdnd.audio.excerpts import as_mp3, read_excerpt
-from birdnd.audio.mel import mel_blocks
+from birdnd.audio.damage import UnreadableAudio
+from birdnd.audio.excerpts import Place, as_mp3, read_excerpt
 from birdnd.audio.workers import core_count
-from birdnd.settings import MelSettings
+from birdnd.encoders.protocol import Encoder
 
 # From silence to the loudest call.
 SHADES = np.array([(13, 20, 33), (23, 68, 92), (38, 140, 131), (188, 214, 112), (255, 252, 224)])
@@ -25,15 +23,6 @@ PALETTE = np.column_stack(
 LEAST_CONTRAST = 3.0
 
 
-class Place(NamedTuple):
-    """A stretch of the recording at `path`, which the user knows as `file`."""
-
-    path: Path
-    file: str
-    start_s: float
-    end_s: float
-
-
 class Media(NamedTuple):
     """Data URIs."""
 
@@ -41,7 +30,7 @@ class Media(NamedTuple):
     sound: str
 
 
-def media_of(places: Sequence[Place], mel: MelSettings, channel: int | None) -> dict[Place, Media]:
+def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> dict[Place, Media]:
     """A place whose recording can no longer be read has none."""
 
     def make(place: Place) -> Media | None:
@@ -49,7 +38,9 @@ def media_of(places: Sequence[Place], mel: MelSettings, channel: int | None) -> 
             excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel, exact=False)
         except UnreadableAudio:
             return None
-        frames = np.concatenate(list(mel_blocks(excerpt, mel))).astype(np.float32)
+        frames = encoder.spectrogram(np.concatenate(list(encoder.frames(excerpt)))).astype(
+            np.float32
+        )
         return Media(_uri("image/jpeg", _picture(frames)), _uri("audio/mpeg", as_mp3(excerpt)))
 
     distinct = list(dict.fromkeys(places))

@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 
 from birdnd.arrays import Floats
+from birdnd.audio.excerpts import Place
 from birdnd.figures import figure
-from birdnd.report.media import Place
 from birdnd.storage import write_bytes
 
 # Charts are drawn in a box of this size, and stretched to fit.

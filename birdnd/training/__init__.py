@@ -1,1 +1,1 @@
-"""Batches, augmentation, losses and the one training loop."""
+"""Batches, losses, folds and the one training loop."""

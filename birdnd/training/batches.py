@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from birdnd.corpus.dataset import NEGATIVE_CLIP
+from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.teacher import Embeddings
+from birdnd.decision.scopes import Scope, is_normal
 from birdnd.devices import upload
-from birdnd.nocall.methods import Scope, is_normal
-from birdnd.training.scenes import Scene, Scenes
+from birdnd.training.mixer import Mixer, Mixture
 
 
 class Batch(NamedTuple):
@@ -37,66 +37,66 @@ UNLABELLED_SHARE = 0.25
 TEACHER_SHARE = 0.5
 
 
-def joined(parts: Sequence[Scene]) -> Batch:
-    powers, targets, unlisted = zip(*parts, strict=True)
-    device = powers[0].device
+def joined(parts: Sequence[Mixture]) -> Batch:
+    signals, targets, unlisted = zip(*parts, strict=True)
+    device = signals[0].device
     return Batch(
-        torch.cat(powers) if len(powers) > 1 else powers[0],
+        torch.cat(signals) if len(signals) > 1 else signals[0],
         upload(np.concatenate(targets, dtype=np.float32), device),
         upload(np.concatenate(unlisted), device),
     )
 
 
 def classifier_batches(
-    scenes: Scenes, pseudo_share: float = 0, teacher: Embeddings | None = None
+    mixer: Mixer, pseudo_share: float = 0, teacher: Embeddings | None = None
 ) -> BatchSource:
     """Birds and nocall, clips that only rule some species out, and unlabelled audio if used."""
-    dataset, size = scenes.dataset, scenes.train.batch_size
-    negatives = scenes.pool(dataset.primary == NEGATIVE_CLIP)
-    negative_share = min(len(negatives) / len(scenes.birds), MOST_NEGATIVE_SHARE)
-    field_count = int(size * (pseudo_share or UNLABELLED_SHARE)) if scenes.unlabelled else 0
+    dataset, size = mixer.dataset, mixer.train.batch_size
+    negatives = mixer.pool(dataset.kind == ClipKind.NEGATIVE)
+    negative_share = min(len(negatives) / len(mixer.birds), MOST_NEGATIVE_SHARE)
+    field_count = int(size * (pseudo_share or UNLABELLED_SHARE)) if mixer.unlabelled else 0
     taught = np.flatnonzero(~dataset.held_out[teacher.clip]) if teacher else np.arange(0)
 
     def batch(rng: np.random.Generator) -> Batch:
         count = size - field_count
         clips = negatives.draw(min(rng.binomial(count, negative_share), count - 1), rng)
-        parts = [scenes.draw(count - len(clips), scenes.birds, rng)]
+        parts = [mixer.draw(count - len(clips), mixer.birds, rng)]
         if len(clips):
-            more = scenes.compose(clips, scenes.birds, rng)
+            more = mixer.compose(clips, mixer.birds, rng)
             parts.append(more._replace(unlisted=np.zeros_like(more.unlisted)))
         if field_count:
-            partners = scenes.birds if pseudo_share else None
-            parts.append(scenes.compose(scenes.unlabelled.draw(field_count, rng), partners, rng))
+            partners = mixer.birds if pseudo_share else None
+            parts.append(mixer.compose(mixer.unlabelled.draw(field_count, rng), partners, rng))
         if not (teacher and len(taught)):
             return joined(parts)
         rows = rng.choice(taught, math.ceil(size * TEACHER_SHARE))
-        more = scenes.compose(teacher.clip[rows], None, rng, starts=teacher.start[rows])
+        more = mixer.compose(teacher.clip[rows], None, rng, starts=teacher.start[rows])
         parts.append(more._replace(targets=np.full_like(more.targets, np.nan)))
-        return joined(parts)._replace(embeddings=upload(teacher.vectors[rows], scenes.device))
+        return joined(parts)._replace(embeddings=upload(teacher.vectors[rows], mixer.device))
 
     return batch
 
 
-def detector_batches(scenes: Scenes, scope: Scope) -> BatchSource:
+def detector_batches(mixer: Mixer, scope: Scope) -> BatchSource:
     """Half normal (any species of the scope), half outliers (other species, and nocall).
 
     Unlabelled audio, if it is used, is half of the outliers. Targets are 1 for normal.
     """
-    dataset, size = scenes.dataset, scenes.train.batch_size
-    in_scope = np.isin(dataset.taught, scope).sum(axis=1) > 0
-    normals = scenes.pool(in_scope)
-    outliers = scenes.pool(~in_scope & (dataset.primary >= 0))
+    dataset, size = mixer.dataset, mixer.train.batch_size
+    in_scope = np.isin(dataset.training_labels, scope).sum(axis=1) > 0
+    normals = mixer.pool(in_scope)
+    outliers = mixer.pool(~in_scope & dataset.is_bird)
     normal_count = size // 2 if normals else 0
-    field_count = (size - normal_count) // 2 if scenes.unlabelled else 0
+    field_count = (size - normal_count) // 2 if mixer.unlabelled else 0
 
     def batch(rng: np.random.Generator) -> Batch:
-        parts = [scenes.draw(size - normal_count - field_count, outliers, rng)]
+        parts = [mixer.draw(size - normal_count - field_count, outliers, rng)]
         if normal_count:
-            parts.append(scenes.compose(normals.draw(normal_count, rng), scenes.birds, rng))
+            parts.append(mixer.compose(normals.draw(normal_count, rng), mixer.birds, rng))
         if field_count:
             # The prior then speaks of the field audio alone.
             parts = [part._replace(unlisted=np.zeros_like(part.unlisted)) for part in parts]
-            parts.append(scenes.compose(scenes.unlabelled.draw(field_count, rng), None, rng))
+            parts.append(mixer.compose(mixer.unlabelled.draw(field_count, rng), None, rng))
         # As in the pools, a species that may be there counts.
         return joined(
             [part._replace(targets=1.0 * is_normal(part.targets != 0, [scope])) for part in parts]
@@ -105,11 +105,27 @@ def detector_batches(scenes: Scenes, scope: Scope) -> BatchSource:
     return batch
 
 
-def single_bird_batches(scenes: Scenes) -> BatchSource:
+def scoped_batches(mixer: Mixer, scopes: Sequence[Scope]) -> BatchSource:
+    """A classifier's batches, with a target for each scope. It is unknown where a species' is."""
+    batches, species = classifier_batches(mixer), range(len(mixer.dataset.species))
+    members = upload(
+        np.float32(1) * np.array([np.isin(species, each) for each in scopes]), mixer.device
+    ).T
+
+    def batch(rng: np.random.Generator) -> Batch:
+        plain = batches(rng)
+        present = (plain.targets.nan_to_num() @ members).clamp(max=1)
+        unknown = (plain.targets.isnan().float() @ members > 0) & (present < 1)
+        return plain._replace(targets=present.masked_fill(unknown, torch.nan))
+
+    return batch
+
+
+def single_bird_batches(mixer: Mixer) -> BatchSource:
     """One recording in each window, and no nocall, for a softmax over species."""
 
     def batch(rng: np.random.Generator) -> Batch:
-        clips = scenes.birds.draw(scenes.train.batch_size, rng)
-        return joined([scenes.compose(clips, None, rng)])
+        clips = mixer.birds.draw(mixer.train.batch_size, rng)
+        return joined([mixer.compose(clips, None, rng)])
 
     return batch

@@ -1,4 +1,4 @@
-"""Fetching windows of a dataset's mel frames onto the device."""
+"""Fetching windows of a dataset's frames onto the device."""
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from birdnd.devices import upload
 # The rest of the GPU's free memory is left for the network.
 RESIDENT_SHARE = 0.5
 COPY_FRAMES = 1 << 20
-STEADY_FRAMES, STEADY_QUANTILE = 256, 0.3
 
 
 class FrameStore:
@@ -20,10 +19,11 @@ class FrameStore:
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
-        self._first_frame = dataset.first_frame
+        self._audio, self.acoustics = dataset.audio, dataset.audio.encoder.acoustics()
+        self._first_frame = self._audio.first_frame
         self._steady: dict[int, Floats] = {}
         self._resident: Tensor | None = None
-        size = int(dataset.frame_count.sum()) * dataset.frames[0].nbytes
+        size = int(self._audio.frame_count.sum()) * self._audio.frames[0].nbytes
         if device.type == "cuda":
             # An earlier run's frames would otherwise still count as used.
             torch.cuda.empty_cache()
@@ -32,33 +32,35 @@ class FrameStore:
 
     def make_resident(self) -> None:
         """Copy this dataset's frames to the device. The cache may hold other corpora too."""
-        counts = self.dataset.frame_count
+        counts = self._audio.frame_count
         ends = counts.cumsum()
         self._first_frame = ends - counts
-        shape = (int(ends[-1]), self.dataset.mel.bands)
+        shape = (int(ends[-1]), self._audio.encoder.frame_width)
         self._resident = torch.empty(shape, dtype=torch.float16, device=self.device)
         for start in range(0, shape[0], COPY_FRAMES):
             rows = np.arange(start, min(start + COPY_FRAMES, shape[0]))
-            moved = (self.dataset.first_frame - self._first_frame)[ends.searchsorted(rows, "right")]
-            block = torch.from_numpy(self.dataset.frames[rows + moved])
+            moved = (self._audio.first_frame - self._first_frame)[ends.searchsorted(rows, "right")]
+            block = torch.from_numpy(self._audio.frames[rows + moved])
             self._resident[start : start + len(rows)] = block
 
-    def steady_power(self, clips: Integers) -> Tensor:
-        """Each clip's background, [clip, 1, band]: what its bands hold when they are quiet."""
-        dataset = self.dataset
+    def steady_noise(self, clips: Integers) -> Tensor:
+        """Each clip's background, [clip, 1, width]."""
+        audio = self._audio
         for clip in set(clips.tolist()) - self._steady.keys():
-            frames = dataset.frames[dataset.first_frame[clip] :][: dataset.frame_count[clip]]
-            some = np.exp(frames[:: -(-len(frames) // STEADY_FRAMES)], dtype=np.float32)
-            self._steady[clip] = np.sort(some, axis=0)[int(STEADY_QUANTILE * len(some))].copy()
+            frames = audio.frames[audio.first_frame[clip] :][: audio.frame_count[clip]]
+            self._steady[clip] = self.acoustics.background(frames)
         steady = np.array([self._steady[clip] for clip in clips.tolist()], np.float32)
-        return upload(steady.reshape(-1, 1, dataset.mel.bands), self.device)
+        return upload(steady.reshape(-1, 1, audio.encoder.frame_width), self.device)
 
-    def power(self, clips: Integers, starts: Integers, offsets: Integers | None = None) -> Tensor:
-        """Mel power, [window, frame, band], of the frames `offsets` after each start."""
+    def frames(self, clips: Integers, starts: Integers, offsets: Integers | None = None) -> Tensor:
+        """[window, frame, width]: the frames `offsets` after each start."""
         if offsets is None:
-            offsets = np.arange(self.dataset.mel.window_frames)
-        rows = frame_indices(starts, self.dataset.frame_count[clips], offsets)
+            offsets = np.arange(self.dataset.grid.window_frames)
+        rows = frame_indices(starts, self._audio.frame_count[clips], offsets)
         rows += self._first_frame[clips, None]
         if self._resident is None:
-            return upload(self.dataset.frames[rows], self.device).float().exp_()
-        return self._resident[upload(rows, self.device)].float().exp_()
+            return upload(self._audio.frames[rows], self.device)
+        return self._resident[upload(rows, self.device)]
+
+    def signal(self, clips: Integers, starts: Integers, offsets: Integers | None = None) -> Tensor:
+        return self.acoustics.signal(self.frames(clips, starts, offsets))

@@ -1,6 +1,7 @@
 """The one loop that trains every network."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from birdnd.devices import keep_freed_memory
 from birdnd.errors import InputError
 from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
-from birdnd.settings import LossSettings, PlainLossSettings, Recipe
-from birdnd.terminal import progress_bar
-from birdnd.training import team
+from birdnd.settings import TrainSettings
+from birdnd.training import distributed
 from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
 from birdnd.training.criteria import Criterion
+from birdnd.training.losses.loss import Loss
+from birdnd.training.losses.robust import Elementary
 
 WARM_UP_SHARE = 0.05
 # Looking at the loss makes the host wait for the GPU, so it is done seldom.
@@ -31,12 +33,14 @@ class Plan:
     """The first `ce_steps` use CE: among many species, a bounded loss alone settles on absent."""
 
     title: str
-    recipe: Recipe
+    train: TrainSettings
+    loss: Loss
     steps: int
     ce_steps: int
     seed: int
     checkpoint: Path
     metrics: Path
+    on_step: Callable[[], None] = lambda: None
 
 
 def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan) -> float | None:
@@ -44,11 +48,11 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
 
     Returns the seconds that all steps take at the pace of those that were left, if any were.
     """
-    train = plan.recipe.train
+    train = plan.train
     device = next(network.parameters()).device
     tune_for(network, device)
     criterion.to(device)
-    warm_up = PlainLossSettings(name="ce", balance=plan.recipe.loss.balance)
+    warm_up = Elementary(name="ce", balance=plan.loss.balance)
     optimiser = torch.optim.AdamW(
         [*network.parameters(), *criterion.parameters()],
         weight_decay=train.weight_decay,
@@ -64,31 +68,30 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
         losses[:first] = so_far
 
     network.train()
-    step_of = team.synchronised(_Step(network, criterion, train.compile))
+    step_of = distributed.synchronised(_Step(network, criterion, train.compile))
     began = saved_at = time.monotonic()
-    with progress_bar(plan.title, plan.steps, first) as advance:
-        for step in range(first, plan.steps):
-            # Seeding each step makes a resumed run equal an unbroken one.
-            rng = np.random.default_rng([plan.seed, step * team.size() + team.rank()])
-            torch.manual_seed(int(rng.integers(2**63)))
-            kind = warm_up if step < plan.ce_steps else plan.recipe.loss
-            loss = step_of(batches(rng), kind)
-            optimiser.param_groups[0]["lr"] = float(rates[step])
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            losses[step] = loss.detach()
-            advance()
+    for step in range(first, plan.steps):
+        # Seeding each step makes a resumed run equal an unbroken one.
+        rng = np.random.default_rng([plan.seed, step * distributed.size() + distributed.rank()])
+        torch.manual_seed(int(rng.integers(2**63)))
+        kind = warm_up if step < plan.ce_steps else plan.loss
+        loss = step_of(batches(rng), kind)
+        optimiser.param_groups[0]["lr"] = float(rates[step])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        losses[step] = loss.detach()
+        plan.on_step()
 
-            done = step + 1
-            due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
-            if due or done % CHECK_EVERY_STEPS == 0:
-                require_finite(losses[:done], plan.title)
-            if due and team.leads():
-                history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
-                write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
-                save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
-                saved_at = time.monotonic()
+        done = step + 1
+        due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
+        if due or done % CHECK_EVERY_STEPS == 0:
+            require_finite(losses[:done], plan.title)
+        if due and distributed.is_main():
+            history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
+            write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
+            save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
+            saved_at = time.monotonic()
     network.eval()
     left = plan.steps - first
     return (time.monotonic() - began) * plan.steps / left if left else None
@@ -106,7 +109,7 @@ class _Step(nn.Module):
             else network.features
         )
 
-    def forward(self, batch: Batch, loss: LossSettings) -> Tensor:
+    def forward(self, batch: Batch, loss: Loss) -> Tensor:
         return self.criterion(self._features(batch.inputs), self.network, batch, loss)
 
 

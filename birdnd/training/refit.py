@@ -7,22 +7,21 @@ import torch
 
 from birdnd.arrays import Floats
 from birdnd.audio.activity import SLOT_FRAMES
-from birdnd.corpus.dataset import NOCALL_CLIP, UNLABELLED_CLIP
+from birdnd.corpus.dataset import ClipKind
+from birdnd.decision.rule import probability
+from birdnd.decision.scopes import ranking_set
+from birdnd.decision.search import search
+from birdnd.decision.validation import Validation
 from birdnd.devices import predicts_in_bf16, upload
-from birdnd.experiment.runs import Run
-from birdnd.models.loading import bare_encoder, load_into
+from birdnd.models.loading import load_into, trained_body
 from birdnd.models.networks import OUTPUT_BIAS, Network, classifier
-from birdnd.nocall.decision import probability
-from birdnd.nocall.methods import ranking_evidence
-from birdnd.nocall.search import search
-from birdnd.nocall.validation import Validation
+from birdnd.runs.finished import Run
 from birdnd.settings import RefitSettings
 from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.calibration import excess_logits
 from birdnd.training.frames import FrameStore
-from birdnd.training.scenes import Hints
-from birdnd.training.survey import Survey, score_windows
-from birdnd.versions import require_version
+from birdnd.training.mixer import SamplingHints
+from birdnd.training.out_of_fold import OutOfFoldScores, score_windows
 
 # A window that the folds' networks make nothing of keeps this share of the best one's chance.
 LEAST_TRUST = 0.05
@@ -31,9 +30,11 @@ SHARPNESS = 2.0
 
 
 def trained_classifier(run: Run, device: torch.device) -> Network:
-    require_version(run.config.versions, "networks", run.folder.path)
-    encoder = bare_encoder(run.config.backbone.name, run.config.mel, run.config.frames)
-    network = load_into(classifier(encoder, len(run.result.species)), run.weights(), run.name)
+    config = run.config
+    body = trained_body(
+        config.encoder, config.backbone.name, config.frames, config.versions, run.folder.path
+    )
+    network = load_into(classifier(body, len(run.result.species)), run.weights(), run.name)
     return network.place(device, predicts_in_bf16(device))
 
 
@@ -41,7 +42,7 @@ class Refit:
     def __init__(self, settings: RefitSettings, members: Sequence[Run], store: FrameStore) -> None:
         self.settings, self.members, self.store = settings, members, store
         self.networks = [trained_classifier(run, store.device) for run in members]
-        self.heard = np.array([~turn.hidden for turn in store.dataset.fold_turns()])
+        self.learned = np.array([~turn.split.hidden for turn in store.dataset.fold_turns()])
 
     def start(self, network: Network) -> None:
         """The folds' networks grew from the same weights, so their mean is a head start."""
@@ -57,7 +58,9 @@ class Refit:
         if not self.settings.distil:
             return batches
         networks = [each.place(self.store.device, bf16) for each in self.networks]
-        weights = upload((self.settings.distil * self.heard).astype(np.float32), self.store.device)
+        weights = upload(
+            (self.settings.distil * self.learned).astype(np.float32), self.store.device
+        )
 
         def batch(rng: np.random.Generator) -> Batch:
             plain, member = batches(rng), rng.integers(len(networks))
@@ -81,36 +84,38 @@ class Refit:
     def _validation(self) -> Validation:
         return Validation.joined([run.validation() for run in self.members])
 
-    def hints(self) -> Hints:
+    def hints(self) -> SamplingHints:
         dataset, settings = self.store.dataset, self.settings
-        survey = Survey.joined([Survey.read(run.folder.survey) for run in self.members])
+        out_of_fold = OutOfFoldScores.joined(
+            [OutOfFoldScores.read(run.folder.out_of_fold) for run in self.members]
+        )
         slot_weights, false_scores = {}, {}
-        for clip, rows in survey.by_clip().items():
-            scores = probability(survey.logits[rows])
-            if dataset.primary[clip] == NOCALL_CLIP and settings.hard_negatives:
+        for clip, rows in out_of_fold.by_clip().items():
+            scores = probability(out_of_fold.logits[rows])
+            if dataset.kind[clip] == ClipKind.NOCALL and settings.hard_negatives:
                 wanted = np.nanmax(scores, axis=1)
                 false_scores[clip] = wanted.max()
                 wanted = (
                     1 - settings.hard_negatives + settings.hard_negatives * wanted / wanted.mean()
                 )
-            elif dataset.taught[clip, 0] >= 0 and settings.choose_windows:
-                wanted = scores[:, dataset.taught[clip, 0]]
+            elif dataset.training_labels[clip, 0] >= 0 and settings.choose_windows:
+                wanted = scores[:, dataset.training_labels[clip, 0]]
             else:
                 continue
             if len(wanted) > 1 and wanted.max() > 0:
                 slot_weights[clip] = self._by_slot(
-                    clip, survey.start[rows].tolist(), wanted / wanted.max()
+                    clip, out_of_fold.start[rows].tolist(), wanted / wanted.max()
                 )
-        pseudo_labels, taught_away = self._pseudo_labels()
-        return Hints(
-            self._harder(false_scores) | self._harder(taught_away), slot_weights, pseudo_labels
+        pseudo_labels, contradicted = self._pseudo_labels()
+        return SamplingHints(
+            self._harder(false_scores) | self._harder(contradicted), slot_weights, pseudo_labels
         )
 
     def _by_slot(self, clip: int, starts: Sequence[int], weights: Floats) -> Floats:
         dataset = self.store.dataset
-        slots = np.full(len(dataset.activity[clip]), LEAST_TRUST)
+        slots = np.full(len(dataset.audio.activity[clip]), LEAST_TRUST)
         for start, weight in zip(starts, weights.clip(min=LEAST_TRUST), strict=True):
-            slots[start // SLOT_FRAMES : (start + dataset.mel.window_frames) // SLOT_FRAMES] = (
+            slots[start // SLOT_FRAMES : (start + dataset.grid.window_frames) // SLOT_FRAMES] = (
                 weight
             )
         return slots
@@ -127,13 +132,13 @@ class Refit:
     def _pseudo_labels(self) -> tuple[dict[int, Floats], dict[int, float]]:
         """Each unlabelled window's targets, and the highest score that they contradict."""
         dataset = self.store.dataset
-        clips = np.flatnonzero(dataset.primary == UNLABELLED_CLIP)
+        clips = np.flatnonzero(dataset.kind == ClipKind.UNLABELLED)
         if not (self.settings.pseudo_labels and len(clips)):
             return {}, {}
         votes = [score_windows(each, self.store, clips, 0 * clips) for each in self.networks]
         with np.errstate(invalid="ignore"):
-            logits = np.einsum("mws,ms->ws", votes, self.heard) / self.heard.sum(axis=0)
-        decision = search(ranking_evidence(self._validation(), dataset.group_of), "none", "row_f1")
+            logits = np.einsum("mws,ms->ws", votes, self.learned) / self.learned.sum(axis=0)
+        decision = search(ranking_set(self._validation(), dataset.group_of), "none", "row_f1")
         targets = probability(SHARPNESS * (logits - decision.thresholds))
         contradicted = np.nanmax(probability(logits) * (1 - targets), axis=1)
         return dict(zip(clips.tolist(), targets, strict=True)), dict(

@@ -6,13 +6,13 @@ import numpy as np
 
 from birdnd.arrays import Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
-from birdnd.corpus.dataset import Dataset
+from birdnd.corpus.dataset import Dataset, strata
 
 # Keeps a recording in which nothing stands out evenly sampled.
 LEAST_WEIGHT = 1e-4
 
 
-class Pool:
+class ClipSampler:
     """Clips to draw from. A species of n clips gets a share in proportion to n^(1 - balance).
 
     `weights` favour some of the clips further.
@@ -22,10 +22,8 @@ class Pool:
         self, dataset: Dataset, clips: Integers, balance: float = 0.0, weights: Floats | float = 1.0
     ) -> None:
         self.clips = clips
-        strata = np.where(
-            dataset.primary[clips] < 0, dataset.primary[clips], dataset.taught[clips, 0]
-        )
-        _, kind, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        own = strata(dataset.kind[clips], dataset.training_labels[clips, 0])
+        _, kind, counts = np.unique(own, return_inverse=True, return_counts=True)
         self._cumulative = np.cumsum(weights * counts[kind].astype(float) ** -balance)
 
     def __len__(self) -> int:
@@ -47,11 +45,11 @@ class StartSampler:
         self, dataset: Dataset, frames: int, favoured: Mapping[int, Floats] | None = None
     ) -> None:
         # In a clip no longer than a window they may wrap around, or its ends would be neglected.
-        wraps = dataset.frame_count < dataset.mel.window_frames + SLOT_FRAMES
-        self._last_start = (dataset.frame_count - np.where(wraps, 1, frames)).clip(min=0)
+        wraps = dataset.audio.frame_count < dataset.grid.window_frames + SLOT_FRAMES
+        self._last_start = (dataset.audio.frame_count - np.where(wraps, 1, frames)).clip(min=0)
         # Clip i's slots have cumulative weights from i to i + 1, so one search serves a batch.
         cumulative = []
-        for clip, activity in enumerate(dataset.activity):
+        for clip, activity in enumerate(dataset.audio.activity):
             weights = window_activity(activity, frames, wraps[clip]) ** 2 + LEAST_WEIGHT
             if favoured and clip in favoured:
                 weights *= window_activity(favoured[clip], frames, wraps[clip])

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from birdnd.corpus.dataset import Dataset
-from birdnd.experiment.runs import RunConfig
-from birdnd.training import team
-from birdnd.training.scenes import default_pieces
+from birdnd.runs.run_config import RunConfig
+from birdnd.training import distributed
+from birdnd.training.mixer import default_pieces
 
 # Windows that a classifier sees, per square root of the corpus's size in windows.
 WINDOWS_PER_ROOT = 1600
@@ -25,9 +25,9 @@ def with_schedule(config: RunConfig, dataset: Dataset, shared: bool, share: floa
     train, speed_up = config.train, 1.0
     steps = train.steps
     if not steps:
-        pieces = _pieces_to_hear(dataset, config, shared)
+        pieces = _pieces_to_learn_from(dataset, config, shared)
         usual = math.ceil(pieces / USUAL_BATCH)
-        in_proportion = pieces / train.batch_size / team.size()
+        in_proportion = pieces / train.batch_size / distributed.size()
         steps = max(math.ceil(in_proportion), min(usual, LEAST_STEPS))
         speed_up = usual / steps
     # For Adam, the rate that makes up for fewer steps grows with the square root.
@@ -35,9 +35,9 @@ def with_schedule(config: RunConfig, dataset: Dataset, shared: bool, share: floa
     return config.model_copy(update={"train": train.model_copy(update=update)})
 
 
-def _pieces_to_hear(dataset: Dataset, config: RunConfig, shared: bool) -> float:
-    frames = dataset.frame_count[(dataset.primary >= 0) & ~dataset.held_out]
-    size = np.clip(frames / dataset.mel.window_frames, 1, WINDOWS_THAT_COUNT).sum()
+def _pieces_to_learn_from(dataset: Dataset, config: RunConfig, shared: bool) -> float:
+    frames = dataset.audio.frame_count[dataset.is_bird & ~dataset.held_out]
+    size = np.clip(frames / dataset.grid.window_frames, 1, WINDOWS_THAT_COUNT).sum()
     windows = WINDOWS_PER_ROOT * math.sqrt(size)
     if config.detector:
         windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE

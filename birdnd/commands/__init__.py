@@ -1,0 +1,1 @@
+"""The command line: its help, and a thin verb for each command."""

@@ -1,0 +1,163 @@
+"""The text of `--help`."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    summary: str
+    examples: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+KEYS = {
+    "data.root=data": "the corpus",
+    "data.noise=DIR": "background sound to mix in",
+    "data.nocall=DIR": "recordings known to hold no target species",
+    "data.unlabelled=DIR": "field recordings without labels",
+    "data.reviewed=DIR": "windows from `birdnd review`, to learn from too",
+    "data.label_noise=0": "the share of training labels to spoil, for studies",
+    "data.label_column=NAME": "the column of your tables that holds the species",
+    "data.complete=false": "true if unselected audio in annotated recordings is nocall",
+    "split.by=recording": "or a column, such as recordist or site, to keep on one side",
+    "split.fold=all": "or 0: hold one fold out, and train in under half the time",
+    "out=outputs/default": "the experiment's folder",
+    "backbone=mobilenetv4": "or the name of any timm CNN",
+    "loss=ce": "or lq, lsoft, mae, rce, focal, nce, nfl, nmae, nrce, apl, anl, nnpu",
+    "train.steps=N": "length of training; by default from the corpus's size",
+    "group=A": "train only this group's detector",
+    "detector=oe": "or arcface, per_species, loudness, supervised",
+    "detector.trunk=shared": "or own, for a CNN per detector",
+    "gate.rule=auto": "or none, routed, all, any, soft",
+    "tune.nocall_share=0.55": "the share of nocall windows to tune a submission for",
+    "tune.field_nocall_share=0.95": "the same for field audio",
+    "tune.objective=row_f1": "or accuracy or fixed (0.5), for the detectors' cutoffs",
+    "model=FILE": "the model file; by default model.safetensors under out",
+    "input=PATH": "a recording, or a folder tree of them",
+    "results=DIR": "where detections go; by default under out",
+    "predict.formats=LIST": "any of raven,audacity,birdnet,parquet; or none",
+    "predict.timezone=ZONE": "local time, such as Europe/Paris or UTC-7",
+    "predict.time_from=header": "or name, where the two give different times",
+    "predict.tuned_for=field": "or submission, for more birds and more false calls",
+    "predict.overlap_s=0": "seconds that neighbouring windows share",
+    "predict.species=FILE": "report only these; or names with commas between",
+    "predict.threshold=P": "one threshold in place of the tuned ones",
+    "predict.thresholds=FILE": "a table with the columns species and threshold",
+    "predict.merge=false": "true joins neighbouring windows into events",
+    "predict.removed=false": "true lists the calls that the gate removed",
+    "submission.format=NAME": "labels, pairs or scores; by default as sample_submission.csv",
+    "labels=PATH": "answers, annotations or verdicts",
+    "report.clips=N": "clips to hear in the report, for each species or kind of error",
+    "review.precision=0.9": "the share of calls that should be right",
+    "review.folder=DIR": "for thresholds and windows; by default review under out",
+    "export.path=FILE": "by default export/model.onnx under out",
+    "+experiment=NAME": "a ready recipe: reference_lq, reference_lsoft, sweep_q, sweep_beta",
+    "seed=0": "the seed of training",
+    "device=auto": "or cpu, cuda, cuda:N, mps",
+}
+_DATA = ("data.", "split.", "out")
+_TRAINING = ("backbone", "loss", "train.", "detector", "+experiment", "seed", "device")
+COMMANDS = {
+    "demo": Command("Run the whole pipeline on synthetic birds", ("demo",), ("out", "seed")),
+    "prepare": Command(
+        "Check the corpus and decode its recordings", ("prepare data.root=my_birds",), _DATA
+    ),
+    "train": Command(
+        "Train the classifier, or the nocall detectors",
+        (
+            "train classifier data.root=my_birds",
+            "train detector group=A",
+            "train detector detector=arcface",
+            "train detector +experiment=sweep_q",
+            "train detector -m group=A,B,C loss=lq loss.q=0.1,0.3",
+        ),
+        (*_DATA, *_TRAINING, "group"),
+    ),
+    "tune": Command(
+        "Search thresholds on validation and write the model file",
+        ("tune", "tune gate.rule=routed tune.nocall_share=0.9"),
+        ("out", "detector=", "gate.", "tune.", "model"),
+    ),
+    "predict": Command(
+        "Write the detections in field recordings, or a Kaggle submission",
+        ("predict input=cards predict.formats=raven", "predict --submission"),
+        (
+            "input",
+            "results",
+            "out",
+            "model",
+            "gate.",
+            "predict.",
+            "report.",
+            "submission.",
+            "device",
+        ),
+    ),
+    "evaluate": Command(
+        "Score the model against labels",
+        ("evaluate", "evaluate gate.rule=none", "evaluate input=annotated data.complete=true"),
+        (
+            "data.root",
+            "data.complete",
+            "data.label_column",
+            "input",
+            "out",
+            "model",
+            "labels",
+            "gate.",
+            "device",
+        ),
+    ),
+    "run": Command(
+        "Train, tune, and then predict and evaluate where there is a test set",
+        ("run data.root=my_birds", "run classifier.loss=ce detector.loss=lq", "run -m seed=0,1,2"),
+        (*_DATA, *_TRAINING, "gate.", "tune."),
+    ),
+    "compare": Command(
+        "Tabulate and plot an experiment's runs and gates side by side",
+        ("compare", "compare -m tune.objective=fixed,row_f1 gate.rule=routed,all"),
+        ("out", "gate.", "tune.", "labels", "device"),
+    ),
+    "audit": Command(
+        "Rank training recordings by how likely their label is wrong",
+        ("audit data.root=my_birds",),
+        (*_DATA, "train.", "report.", "device"),
+    ),
+    "review": Command(
+        "Turn the verdicts saved from a report into thresholds and training windows",
+        (
+            "review labels=verdicts.csv",
+            "review labels=verdicts.csv review.precision=0.95",
+            "review",
+        ),
+        ("labels", "input", "review.", "out", "model"),
+    ),
+    "info": Command(
+        "Say what a model file is, with a methods paragraph to paste",
+        ("info", "info model=birds.safetensors"),
+        ("out", "model"),
+    ),
+    "export": Command(
+        "Write the model as ONNX that runs without birdnd",
+        ("export", "export export.path=birds.onnx"),
+        ("out", "model", "gate.rule", "export."),
+    ),
+}
+
+
+def help_text(name: str | None) -> str:
+    """Help for one command, or for the program."""
+    if name in COMMANDS:
+        command = COMMANDS[name]
+        lines = [f"usage: birdnd {name} [key=value ...] [-m]", "", f"{command.summary}."]
+    else:
+        command = Command("", ("demo", "run data.root=my_birds", "predict input=cards"), ("",))
+        lines = ["usage: birdnd COMMAND [key=value ...] [-m]", "", "Commands:"]
+        lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
+    lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]
+    lines += ["", "Main keys (docs/configuration.md has them all):"]
+    lines += [f"  {key:<30}{about}" for key, about in KEYS.items() if key.startswith(command.keys)]
+    lines += ["", "-m runs every combination of comma-separated values, and ends with a table."]
+    lines += [
+        "--config-dir DIR adds your own config files, and --version says which birdnd this is."
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""From Hydra overrides and config files to settings."""

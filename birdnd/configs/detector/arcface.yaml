@@ -1,5 +1,0 @@
-name: arcface
-trunk: own
-margin: 0.3
-scale: 16
-clean: 0.2

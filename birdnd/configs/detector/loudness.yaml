@@ -1,2 +1,0 @@
-name: loudness
-trunk: shared

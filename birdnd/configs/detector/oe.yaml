@@ -1,2 +1,0 @@
-name: oe
-trunk: shared

@@ -1,2 +1,0 @@
-name: per_species
-trunk: shared

@@ -1,2 +1,0 @@
-name: supervised
-trunk: shared

@@ -1,7 +1,0 @@
-name: apl
-active: nce
-passive: mae
-alpha: 1
-beta: 1
-gamma: 0.5
-balance: 0.5

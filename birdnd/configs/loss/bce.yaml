@@ -1,3 +1,0 @@
-# Cross-entropy per species is the usual binary cross-entropy.
-name: ce
-balance: 0

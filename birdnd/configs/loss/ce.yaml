@@ -1,2 +1,0 @@
-name: ce
-balance: 0

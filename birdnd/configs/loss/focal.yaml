@@ -1,3 +1,0 @@
-name: focal
-gamma: 0.5
-balance: 0

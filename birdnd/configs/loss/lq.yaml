@@ -1,3 +1,0 @@
-name: lq
-q: 0.3
-balance: 0

@@ -1,3 +1,0 @@
-name: lsoft
-beta: 0.7
-balance: 0

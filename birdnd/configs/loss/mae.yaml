@@ -1,2 +1,0 @@
-name: mae
-balance: 0.5

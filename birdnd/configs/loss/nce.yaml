@@ -1,2 +1,0 @@
-name: nce
-balance: 0.5

@@ -1,3 +1,0 @@
-name: nfl
-gamma: 0.5
-balance: 0.5

@@ -1,2 +1,0 @@
-name: nmae
-balance: 0.5

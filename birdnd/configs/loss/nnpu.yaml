@@ -1,4 +1,0 @@
-name: nnpu
-base: mae
-prior: null
-balance: 0.5

@@ -1,2 +1,0 @@
-name: nrce
-balance: 0.5

@@ -1,2 +1,0 @@
-name: rce
-balance: 0.5

@@ -1,0 +1,118 @@
+"""Stored validation logits, and how their rows are weighted to resemble field audio."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.decision.rule import IMPOSSIBLE, Decision, decide, gated_logits
+from birdnd.metrics import defined_mean, row_f1, species_rankings
+from birdnd.storage import StoredArrays, digest
+from birdnd.values import Rule
+
+
+class Kind(IntEnum):
+    BIRD = 0
+    # A synthetic negative: a held-out bird moved in pitch, for a species outside the corpus.
+    # These come in sets, one row for each of PITCH_SHIFTS.
+    SYNTHETIC = 1
+    NOISE = 2
+    # From a recording known to hold no target species.
+    NOCALL = 3
+    # A real bird of a species that this fold's network never learned.
+    HIDDEN = 4
+
+
+# The shift as a share of the bands (four and seven semitones or so), and whether time runs back.
+PITCH_SHIFTS = ((0.094, False), (-0.094, True), (0.156, True), (-0.156, False))
+# Real nocall is mostly other birds. Recorded nocall, where there is some, counts for half.
+NOCALL_MIX = {Kind.SYNTHETIC: 2, Kind.NOISE: 1, Kind.NOCALL: 3, Kind.HIDDEN: 2}
+
+
+@dataclass(frozen=True)
+class Validation(StoredArrays):
+    """One run's logits [row, output]. `source` [row, species] is what each row was cut from."""
+
+    logits: Floats
+    source: Flags
+    kind: Integers
+    recording: Integers
+    fold: Integers
+
+    @property
+    def truth(self) -> Flags:
+        return self.source & (self.kind == Kind.BIRD)[:, None]
+
+    @property
+    def material(self) -> str:
+        """Equal for runs on the same files that were validated alike. Only those can be ranked."""
+        real = (self.recording >= 0) & (self.kind != Kind.SYNTHETIC)
+        rows = np.column_stack([self.recording, self.kind, self.fold, self.source.argmax(axis=1)])[
+            real
+        ]
+        return digest(np.unique(rows, axis=0).tolist())
+
+    def tuning_set(
+        self, outlier: Floats, normal: Flags, group_of: Integers, nocall_share: float
+    ) -> "TuningSet":
+        """The classifier's rows as threshold search takes them, with the detectors' logits.
+
+        A synthetic negative's own species is struck out, since naming it would be no mistake. The
+        rest draws fewer false calls than a species held out; the hardest of a set draws as many.
+        """
+        is_synthetic = self.kind == Kind.SYNTHETIC
+        logits = np.where(self.source & is_synthetic[:, None], IMPOSSIBLE, self.logits)
+        sets = np.flatnonzero(is_synthetic).reshape(-1, len(PITCH_SHIFTS))
+        kept = ~is_synthetic
+        kept[sets[np.arange(len(sets)), logits.max(axis=1)[sets].argmax(axis=1)]] = True
+        # With every species struck out, a synthetic negative could never draw a call.
+        kept &= ~(is_synthetic & self.source.all(axis=1))
+
+        counts = np.bincount(self.kind[kept], minlength=len(Kind))
+        shares = np.array([NOCALL_MIX.get(kind, 0) for kind in Kind]) * (counts > 0)
+        shares = nocall_share * shares / max(shares.sum(), 1)
+        shares[Kind.BIRD] = 1 - nocall_share
+        weights = (shares / np.maximum(counts, 1))[self.kind]
+        every = TuningSet(
+            logits, outlier, normal, self.truth, weights, self.recording, self.kind, group_of
+        )
+        return every.subset(kept)
+
+
+@dataclass(frozen=True)
+class TuningSet:
+    """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from.
+
+    `normal` [row, group] is what the detectors should say.
+    """
+
+    logits: Floats
+    outlier: Floats
+    normal: Flags
+    truth: Flags
+    weights: Floats
+    recording: Integers
+    kind: Integers
+    group_of: Integers
+
+    @property
+    def can_measure(self) -> bool:
+        """Whether it has birds to find, and something more like a bird than noise to turn away."""
+        return bool(self.truth.any() and (~np.isin(self.kind, [Kind.BIRD, Kind.NOISE])).any())
+
+    def subset(self, rows: Flags) -> "TuningSet":
+        per_row = {name: array[rows] for name, array in vars(self).items() if name != "group_of"}
+        return replace(self, **per_row)
+
+    def calls(self, decision: Decision) -> Flags:
+        return decide(self.logits, self.outlier, self.group_of, decision)
+
+    def rankings(self, rule: Rule) -> tuple[float | None, float | None]:
+        """Macro AUC and cmAP."""
+        scores = gated_logits(self.logits, self.outlier, self.group_of, rule)
+        auc, precision = species_rankings(self.truth, scores)
+        return defined_mean(auc), defined_mean(precision)
+
+    def weighted_f1(self, calls: Flags) -> float:
+        return float(row_f1(self.truth, calls) @ self.weights)

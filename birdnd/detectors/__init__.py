@@ -1,0 +1,1 @@
+"""A module for each nocall method. configs/detector names them."""

@@ -1,0 +1,1 @@
+"""The mel CNN: a timm network on log mel spectrograms."""

@@ -1,0 +1,1 @@
+"""Lining a model's calls up with the truth."""

@@ -1,0 +1,84 @@
+"""Rank the training recordings by how likely their label is wrong."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from birdnd.audio.excerpts import Place
+from birdnd.corpus.dataset import Dataset
+from birdnd.experiment.jobs import Done, Jobs, only_job
+from birdnd.experiment.prepare import load_corpora
+from birdnd.experiment.train import check_trainable, train_plans
+from birdnd.formats.tables import write_table
+from birdnd.ownership import publishing, require_own
+from birdnd.report.media import media_of
+from birdnd.report.page import Card, write_page
+from birdnd.settings import Settings
+from birdnd.terminal import say, show_table
+from birdnd.training.label_doubts import AUDIT_COLUMNS, audit_table
+from birdnd.training.out_of_fold import OutOfFoldScores
+from birdnd.training.planning import plan_classifier
+from birdnd.values import shown_names
+
+ROWS_SHOWN, CLIPS = 10, 24
+
+
+def audit(jobs: Jobs) -> Done[pd.DataFrame]:
+    settings = only_job(jobs, "audit writes one table")
+    require_own(settings.out, ["audit.csv", "audit.html"])
+    (prepared,) = load_corpora(jobs, check_trainable(jobs, classifier=True, detectors=False))
+    dataset = prepared.dataset.holding_out(None)
+    (folds,) = train_plans(jobs, [prepared], [plan_classifier(settings, dataset)[:-1]])
+    scores = OutOfFoldScores.joined([OutOfFoldScores.read(run.folder.out_of_fold) for run in folds])
+    table = audit_table(dataset, scores)
+    texts = ["file", "label", "suggested", "duplicate_of"]
+    with publishing(settings.out) as staging:
+        write_table(staging / "audit.csv", table[AUDIT_COLUMNS], text=texts)
+        _write_page(staging / "audit.html", settings, dataset, table)
+    shown = ["file", "label", "label_score", "suggested", "suggested_score"]
+    header = [name.replace("_", " ") for name in shown]
+    show_table("Most doubtful", header, table[shown][:ROWS_SHOWN].itertuples(index=False))
+    say(f"Wrote {settings.out / 'audit.csv'} and audit.html")
+    return Done([table[AUDIT_COLUMNS]], prepared.every_file_whole)
+
+
+def _write_page(path: Path, settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
+    names = shown_names(dataset.species, dataset.names)
+    count = CLIPS if settings.report.clips is None else settings.report.clips
+
+    def cards(rows: pd.DataFrame) -> list[Card]:
+        return [
+            Card(
+                Place(
+                    dataset.clips[row["clip"]].path,
+                    row["file"],
+                    row["start_s"],
+                    row["start_s"] + dataset.grid.window_s,
+                ),
+                row["suggested"],
+                row["suggested_score"],
+                (row["label"],),
+            )
+            for row in rows[:count].to_dict("records")
+        ]
+
+    doubted = table[(table.suggested_score > table.label_score) & (table.missing == "")]
+    lacking = table[table.missing != ""].sort_values("suggested_score", ascending=False)
+    wrong, missing = cards(doubted), cards(lacking)
+    copies = table[table.duplicate_of != ""]
+    write_page(
+        path,
+        "audit",
+        title=settings.data.root.resolve().name,
+        clips=len(table),
+        unscored=int(table.doubt.isna().sum()),
+        doubted=len(doubted),
+        lacking=len(lacking),
+        wrong=wrong,
+        missing=missing,
+        duplicates=copies[["file", "label", "duplicate_of"]].to_numpy().tolist(),
+        names=names,
+        media=media_of(
+            [card.place for card in wrong + missing], settings.encoder, settings.data.channel
+        ),
+    )

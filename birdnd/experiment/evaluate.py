@@ -1,0 +1,127 @@
+"""Score the model against Kaggle's answers, or against annotated recordings."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from birdnd.audio.files import folder_of
+from birdnd.decision.rule import Decision
+from birdnd.errors import InputError
+from birdnd.evaluation.annotated_windows import (
+    against_annotations,
+    find_annotations,
+    species_of_labels,
+)
+from birdnd.evaluation.answers import against_answers
+from birdnd.evaluation.leakage import recordings_to_leave_out
+from birdnd.experiment.jobs import Done, Jobs
+from birdnd.experiment.model_choice import knowing_its_corpus, open_model
+from birdnd.formats.kaggle import Answers, read_answers, read_test_set
+from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
+from birdnd.inference.rows import AnsweredRows, answer_test_set
+from birdnd.models.model_file import Model
+from birdnd.ownership import require_own
+from birdnd.report.summary import on_labels
+from birdnd.results.folder import ResultsFolder, results_path
+from birdnd.results.metrics_files import (
+    METRICS_FILES,
+    RESULTS_PAGE,
+    Metrics,
+    measured,
+    metrics_files,
+    show_metrics,
+    write_metrics,
+)
+from birdnd.settings import Settings
+from birdnd.terminal import say
+
+
+def evaluate(jobs: Jobs) -> Done[Metrics]:
+    outcomes = []
+    for job in jobs:
+        source, labels = _labelled_audio(job)
+        folder = results_path(job, source) if source else job.out
+        if job.swept:
+            folder = folder / "evaluations" / job.folder_name
+        outcomes.append(
+            _on_annotations(job, source, labels, folder)
+            if source
+            else _on_test_set(job, labels, folder)
+        )
+    results, whole = zip(*outcomes, strict=True)
+    show_metrics(jobs, results)
+    if len(jobs) == 1:
+        say(on_labels(measured(results[0], "these recordings")))
+        say(f"Next, open {folder / metrics_files(folder)[-1]} to hear its errors.")
+    return Done(results, all(whole))
+
+
+def _labelled_audio(settings: Settings) -> tuple[Path | None, Path]:
+    """The recordings, or None for the Kaggle test set, and their labels."""
+    root, source = settings.data.root, settings.input
+    beside = source and folder_of(source)
+    choices = [(source, settings.labels or beside or answers_path(settings))]
+    if not source and not settings.labels:
+        choices += [(root / folder, root / name) for name, folder in SOUNDSCAPE_LABELS.items()]
+    for audio, labels in choices:
+        if labels.exists():
+            return audio, labels
+    raise InputError(
+        f"There are no labels at {choices[0][1].absolute()}. "
+        "Name Kaggle answers with labels=, or annotated recordings with input=."
+    )
+
+
+def answers_path(settings: Settings) -> Path:
+    return settings.labels or settings.data.root / "solution.csv"
+
+
+def _on_test_set(settings: Settings, labels: Path, folder: Path) -> tuple[Metrics, bool]:
+    answers, test = read_answers(labels), read_test_set(settings.data.root)
+    if not test.files:
+        raise InputError(f"{test.folder} has no audio to evaluate on. Put the test set there.")
+    require_own(folder, metrics_files(folder))
+    model, decision = open_model(settings, "submission")
+    answered = answer_test_set(settings, model, decision, test)
+    return evaluate_answered(
+        settings, model, decision, answered, answers, folder
+    ), not answered.problems
+
+
+def evaluate_answered(
+    settings: Settings,
+    model: Model,
+    decision: Decision,
+    answered: AnsweredRows,
+    answers: Answers,
+    folder: Path,
+) -> Metrics:
+    learned = learned_among(settings, model, {row.path for row in answered.rows})
+    comparison = against_answers(answered, answers, learned)
+    return write_metrics(folder, comparison, model.info, decision, settings, answers.path)
+
+
+def _on_annotations(
+    settings: Settings, source: Path, labels: Path, folder: Path
+) -> tuple[Metrics, bool]:
+    annotations = find_annotations(settings, source, labels)
+    # Without input= these are Kaggle's labelled soundscapes, which stand in for its test set.
+    model, decision = open_model(settings, "field" if settings.input else "submission")
+    species_of = species_of_labels(annotations, model.info)
+    annotated = {path.absolute(): each for path, each in annotations.selections.items()}
+    learned = learned_among(settings, model, annotated)
+    with ResultsFolder(
+        settings, source, list(annotations.selections), model, decision
+    ).opened() as results:
+        require_own(results.path, [*METRICS_FILES, RESULTS_PAGE])
+        results.update()
+        comparison, problems = against_annotations(
+            results.files(), annotated, model.info.species, species_of, learned, settings
+        )
+    metrics = write_metrics(folder, comparison, model.info, decision, settings, labels)
+    return metrics, not problems and not annotations.missing
+
+
+def learned_among(settings: Settings, model: Model, paths: Collection[Path]) -> set[Path]:
+    return recordings_to_leave_out(
+        knowing_its_corpus(model, settings), paths, settings.predict.channel
+    )

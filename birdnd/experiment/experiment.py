@@ -1,0 +1,136 @@
+"""birdnd from Python. The command line calls this too.
+
+Each method imports its module late, so that a prediction waits neither for torch nor for pandas.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from birdnd.config.arguments import split_arguments
+from birdnd.config.composing import compose_jobs
+from birdnd.config.launcher import has_launcher, launch
+from birdnd.config.resolving import resolve
+from birdnd.experiment.jobs import Done, Jobs
+from birdnd.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from birdnd import api
+
+
+class Experiment:
+    """The commands, with the same strings: key=value, -m and --config-dir.
+
+    In a sweep each method returns a list, with a result for each job. `every_file_whole` is False
+    once a recording has been missing or not wholly readable.
+    """
+
+    def __init__(self, *overrides: str) -> None:
+        self._arguments = arguments = split_arguments(list(map(str, overrides)))
+        composed = compose_jobs(arguments)
+        self.jobs = tuple(resolve(job, arguments.config_dirs) for job in composed)
+        self._launching = composed[0] if has_launcher(composed[0]) else None
+        self.every_file_whole = True
+
+    def prepare(self) -> "pd.DataFrame":
+        """Check and decode the corpus. Returns the table of species."""
+        from birdnd.experiment.prepare import prepare
+
+        return self._do(prepare)
+
+    def train_classifier(self) -> Path:
+        """Returns the folder of its run."""
+        from birdnd.experiment.train import train_classifier
+
+        return self._do(train_classifier, launched=self.jobs)
+
+    def train_detector(self, group: str | None = None) -> list[Path]:
+        """Of one group, or else of all. Returns the folders of the runs."""
+        from birdnd.experiment.train import train_detectors
+
+        jobs = [job.giving({"group": group or job.group}) for job in self.jobs]
+        return self._do(train_detectors, jobs, launched=jobs)
+
+    def tune(self) -> "api.Model":
+        from birdnd.experiment.tune import tune
+
+        return self._do(tune)
+
+    def run(self) -> "api.Model":
+        """Train, tune, and then predict and evaluate where there is a test set."""
+        from birdnd.experiment.run import run
+
+        return self._do(run, launched=self.jobs)
+
+    def predict(self, *overrides: str) -> Path:
+        """Of `input=`. Returns the results folder."""
+        from birdnd.experiment.predict import predict
+
+        jobs = self._jobs_with(overrides)
+        shares = (job.giving({"predict.job": n}) for job in jobs for n in range(job.predict.jobs))
+        return self._do(predict, jobs, launched=shares)
+
+    def submit(self, *overrides: str) -> Path:
+        """As `predict --submission`. Returns the file."""
+        from birdnd.experiment.submit import submit
+
+        return self._do(submit, self._jobs_with(overrides))
+
+    def evaluate(self, *overrides: str) -> dict[str, float | None]:
+        """Returns the figures of metrics.json."""
+        from birdnd.experiment.evaluate import evaluate
+
+        return self._do(evaluate, self._jobs_with(overrides))
+
+    def compare(self, *overrides: str) -> "pd.DataFrame":
+        """Returns compare.csv, also in a sweep."""
+        from birdnd.experiment.compare import compare
+
+        return self._do(compare, self._jobs_with(overrides))
+
+    def audit(self) -> "pd.DataFrame":
+        from birdnd.experiment.audit import audit
+
+        return self._do(audit)
+
+    def review(self, *overrides: str) -> Path:
+        """Returns the file of thresholds."""
+        from birdnd.experiment.review import review
+
+        return self._do(review, self._jobs_with(overrides))
+
+    def export(self, *overrides: str) -> Path:
+        from birdnd.experiment.export import export
+
+        return self._do(export, self._jobs_with(overrides))
+
+    def info(self, *overrides: str) -> str:
+        """Print what the model is. Returns the methods paragraph."""
+        from birdnd.experiment.info import info
+
+        return self._do(info, self._jobs_with(overrides))
+
+    def _jobs_with(self, overrides: Sequence[str]) -> Jobs:
+        own = self._arguments
+        return Experiment(*own.options, *own.words, *overrides).jobs if overrides else self.jobs
+
+    def _do(
+        self,
+        work: Callable[[Jobs], Done[Any]],
+        jobs: Jobs = (),
+        launched: Iterable[Settings] | None = None,
+    ) -> Any:
+        """A launcher does the heavy work of the `launched` jobs, and `work` then finds it done."""
+        jobs = jobs or self.jobs
+        if self._launching and launched is not None:
+            launch(work, list(launched), self._launching)
+            # This may be a login node, without the jobs' GPU.
+            jobs = [
+                job.giving({"device": "auto"}) if job.device.startswith("cuda") else job
+                for job in jobs
+            ]
+        done = work(jobs)
+        self.every_file_whole &= done.every_file_whole
+        return done.results[0] if len(done.results) == 1 else list(done.results)

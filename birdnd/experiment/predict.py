@@ -1,0 +1,72 @@
+"""Write the detections in a file or a folder tree."""
+
+from pathlib import Path
+
+from birdnd.audio.files import require_audio
+from birdnd.audio.metadata import parse_timezone
+from birdnd.errors import InputError, counted
+from birdnd.experiment.jobs import Done, Jobs, require_distinct
+from birdnd.experiment.model_choice import open_model
+from birdnd.figures import length
+from birdnd.ownership import require_own
+from birdnd.results.folder import ResultsFolder, results_path
+from birdnd.results.publish import REPORT, Summary, output_choices, output_names, publish
+from birdnd.settings import Settings
+from birdnd.terminal import say, show_sweep, show_table, warn, warn_of_files
+
+MOST_SPECIES_SHOWN = 15
+
+
+def predict(jobs: Jobs) -> Done[Path]:
+    sources = [job.input for job in jobs if job.input]
+    if len(sources) < len(jobs):
+        raise InputError("Say what to predict: `predict input=PATH` or `predict --submission`.")
+    folders = list(map(results_path, jobs, sources))
+    require_distinct(
+        list(zip(folders, (job.predict.job for job in jobs), strict=True)),
+        "results=${out}/results/${gate.rule}",
+    )
+    summaries = list(map(_predict, jobs, sources))
+    if len(jobs) > 1:
+        rows = zip((each.detections.total() for each in summaries), folders, strict=True)
+        show_sweep("Sweep", [job.swept for job in jobs], ("detections", "results"), rows)
+    return Done(folders, not any(summary.problems for summary in summaries))
+
+
+def _predict(settings: Settings, source: Path) -> Summary:
+    parse_timezone(settings.predict.timezone)
+    recordings = require_audio(source, "input")
+    model, decision = open_model(settings)
+    results = ResultsFolder(settings, source, recordings, model, decision)
+    if settings.predict.job is not None:
+        results.score_share(settings.predict.job, settings.predict.jobs)
+        say("Once all jobs are done, the same command without predict.job= writes the tables.")
+        return Summary()
+    with results.opened():
+        choices = output_choices(results)
+        require_own(results.path, output_names(choices, results.paths))
+        results.update()
+        summary = publish(results, choices)
+    _show(summary)
+    found = counted(summary.detections.total(), "detection")
+    say(f"Wrote {results.path}: {found} in {length(3600 * summary.hours)} of audio")
+    say(f"Next, open {results.path / REPORT} to hear the detections and mark them right or wrong.")
+    if settings.predict.removed and decision.rule == "none":
+        warn("removed.csv is empty because no gate is in force. gate.rule= sets one.")
+    return summary
+
+
+def _show(summary: Summary) -> None:
+    if summary.detections:
+        rows = summary.detections.most_common(MOST_SPECIES_SHOWN)
+        show_table("Most detected", ("species", "detections"), rows)
+    for note in summary.clock_notes:
+        warn(note)
+    if summary.doubtful_clocks:
+        warn(
+            f"Recordings whose start time is in doubt: {summary.doubtful_clocks}. "
+            "The notes in files.csv say why."
+        )
+    warn_of_files(
+        "Recordings that could not be read whole; files.csv has them all", summary.problems, 20
+    )

@@ -1,0 +1,193 @@
+"""Train the classifier, or the nocall detectors."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from birdnd.corpus.dataset import ClipKind, Dataset
+from birdnd.corpus.splits import ALWAYS_TRAIN
+from birdnd.corpus.teacher import check_teacher
+from birdnd.devices import choose_device
+from birdnd.encoders.protocol import Encoder
+from birdnd.errors import InputError
+from birdnd.experiment.jobs import Done, Jobs
+from birdnd.experiment.prepare import Prepared, load_corpora, record, require_one_split
+from birdnd.hints import command, key
+from birdnd.runs.current import (
+    Current,
+    current_classifier,
+    find_current_classifier,
+    read_current,
+    write_current,
+)
+from birdnd.runs.finished import Run, best_of, by_validation, warn_if_incomparable
+from birdnd.settings import Recipe, Settings
+from birdnd.terminal import say, show_sweep
+from birdnd.training.nocall_method import NocallMethod
+from birdnd.training.planning import Ingredients, PlannedRun, plan_classifier, plan_detectors
+from birdnd.training.runner import training
+from birdnd.values import GROUP_NAMES
+
+FEW_SPECIES = 2
+
+
+def train_classifier(jobs: Jobs) -> Done[Path]:
+    require_one_split(jobs)
+    corpora = load_corpora(jobs, check_trainable(jobs, classifier=True, detectors=False))
+    for prepared in corpora:
+        check_negatives(prepared.dataset)
+    plans = [
+        plan_classifier(job, prepared.dataset) for job, prepared in zip(jobs, corpora, strict=True)
+    ]
+    runs = [finished[-1] for finished in train_plans(jobs, corpora, plans)]
+    _show_runs(jobs, runs, "row F1")
+    for out in dict.fromkeys(job.out for job in jobs):
+        own = [run for job, run in zip(jobs, runs, strict=True) if job.out == out]
+        best = runs.index(best_of(by_validation(own)[0] if len(own) > 1 else own))
+        make_current(jobs[best], corpora[best], runs[best])
+        if len(own) > 1:
+            say(f"`birdnd tune` takes the best of these, {runs[best].name}")
+    _say_next(jobs[-1].out)
+    return Done([run.folder.path for run in runs], all(each.every_file_whole for each in corpora))
+
+
+def train_detectors(jobs: Jobs) -> Done[list[Path]]:
+    require_one_split(jobs)
+    for job in jobs:
+        _check_group(job, GROUP_NAMES[: job.split.groups])
+    backbones = check_trainable(jobs, classifier=False, detectors=True)
+    classifiers = list(map(_classifier_under, jobs))
+    corpora, plans = load_corpora(jobs, backbones), []
+    for job, prepared, classifier in zip(jobs, corpora, classifiers, strict=True):
+        dataset = prepared.dataset
+        _check_group(job, [GROUP_NAMES[group] for group in sorted(set(dataset.group_of))])
+        if classifier and classifier.config.dataset != dataset.identity.name:
+            raise InputError(
+                "The recordings, labels, data.noise, data.nocall, data.label_noise or front end "
+                f"differ from those of {classifier.name}. "
+                "Run `birdnd train classifier` with the new ones first."
+            )
+        plans.append(plan_detectors(job, dataset, classifier, job.group))
+    finals = [
+        [run for run in own if run.config.fold is None] for own in train_plans(jobs, corpora, plans)
+    ]
+    _show_runs(
+        [job for job, own in zip(jobs, finals, strict=True) for _ in own],
+        list(chain(*finals)),
+        "accuracy",
+    )
+    _say_next(jobs[-1].out)
+    folders = [[run.folder.path for run in own] for own in finals]
+    return Done(folders, all(each.every_file_whole for each in corpora))
+
+
+def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple[Encoder, Recipe]]:
+    """Refuse what can be found wrong without the corpus. Returns the recipes with a backbone."""
+    backbones = []
+    for job in jobs:
+        read_current(job.out)
+        choose_device(job.device)
+        if classifier:
+            Ingredients.of(job.classifier)
+            check_teacher(job.teacher)
+            backbones.append((job.encoder, job.classifier))
+        method = Ingredients.of(job.detector, job.method).method if detectors else None
+        if method and method.learns and not method.shares_encoder:
+            backbones.append((job.encoder, job.detector))
+        if (
+            method
+            and method.shares_encoder
+            and classifier
+            and "detector.backbone.name" in job.given
+        ):
+            _check_shared(job, job.classifier.backbone.name)
+    for encoder, recipe in backbones:
+        encoder.check_backbone(recipe.backbone)
+    return backbones
+
+
+def _classifier_under(job: Settings) -> Run | None:
+    """Detectors with a backbone of their own can do without one."""
+    if not job.method.build(NocallMethod, "detector").shares_encoder:
+        return find_current_classifier(job.out)
+    classifier = current_classifier(job.out)
+    if job.given & {"backbone.name", "detector.backbone.name"}:
+        _check_shared(job, classifier.config.backbone.name)
+    # Raises if the weights that the detector builds on are gone.
+    classifier.weights()
+    return classifier
+
+
+def _check_shared(job: Settings, classifier_backbone: str) -> None:
+    if job.detector.backbone.name != classifier_backbone:
+        raise InputError(
+            f"A detector on the classifier's features uses {classifier_backbone}. "
+            f"Add detector.trunk=own to give it {job.detector.backbone.name}."
+        )
+
+
+def _check_group(job: Settings, groups: Sequence[str]) -> None:
+    if job.group not in (None, *groups):
+        raise InputError(
+            f"There is no group {job.group} with species in it. Choose from {', '.join(groups)}, "
+            "or leave group= out for them all."
+        )
+
+
+def check_negatives(dataset: Dataset) -> None:
+    """With more species, each is the others' example of a bird to turn away."""
+    nocall = dataset.kind == ClipKind.NOCALL
+    if len(dataset.species) > FEW_SPECIES or (nocall & (dataset.split.fold != ALWAYS_TRAIN)).any():
+        return
+    have = (
+        "Its nocall audio is all from one recording or site, and some must be held out to test on."
+        if nocall.any()
+        else "It has no examples of other birds, so it would take almost any bird for yours."
+    )
+    raise InputError(
+        f"The corpus has only {' and '.join(dataset.species)}. {have} "
+        "Add data.nocall=FOLDER, with field recordings from your sites that hold other birds, "
+        "insects and weather, but not your species. Give ten minutes or more, in several files. "
+        "For annotated recordings in which you marked every call, data.complete=true does the same."
+    )
+
+
+def train_plans(
+    jobs: Jobs,
+    corpora: Sequence[Prepared],
+    plans: Sequence[Sequence[PlannedRun]],
+    as_current: bool = False,
+) -> list[list[Run]]:
+    """Each job's runs, finished. With `as_current`, its classifier is current once trained."""
+    finished: list[list[Run]] = []
+    with training(chain(*plans)) as complete:
+        for job, prepared, plan in zip(jobs, corpora, plans, strict=True):
+            # Recording the corpus any earlier could strand a classifier that works.
+            if find_current_classifier(job.out) is None:
+                record(job, prepared)
+            finished.append([])
+            for planned in plan:
+                finished[-1].append(run := complete(planned))
+                if as_current and run.config.is_final_classifier:
+                    make_current(job, prepared, run)
+    return finished
+
+
+def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> None:
+    record(settings, prepared)
+    current = Current(
+        classifier=classifier.name, listing=prepared.listing, corpus_stamp=prepared.corpus_stamp
+    )
+    write_current(settings.out, current)
+
+
+def _show_runs(jobs: Jobs, runs: Sequence[Run], score_name: str) -> None:
+    warn_if_incomparable(runs)
+    rows = [(run.name, run.result.score, run.result.auc) for run in runs]
+    show_sweep(
+        "Runs, scored on validation", [job.swept for job in jobs], ("run", score_name, "AUC"), rows
+    )
+
+
+def _say_next(out: Path) -> None:
+    say(f"Next, tune the thresholds and write the model:\n  {command('tune', key('out', out))}")

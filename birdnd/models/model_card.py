@@ -1,0 +1,63 @@
+"""What a model file says of how it was trained, and of how it did on validation."""
+
+from typing import Literal
+
+from birdnd.components import Component
+from birdnd.settings import TrainSettings
+from birdnd.values import Frozen, Rule
+
+
+class TrainingFacts(Frozen):
+    """`clips` has a count for each species, and `licence` is the backbone's."""
+
+    recordings: int
+    hours: float
+    clips: tuple[int, ...]
+    nocall_clips: int
+    licence: str | None
+
+
+class RuleFigures(Frozen):
+    """One gate rule of one nocall method. `false_per_hour` is by kind of nocall."""
+
+    detector: str | None
+    rule: Rule
+    f1: float
+    checked_f1: float
+    auc: float | None
+    false_per_hour: dict[str, int]
+
+
+class Accuracy(Frozen):
+    """The share of the birds that were found, and of the calls that were right."""
+
+    recall: float | None
+    precision: float | None
+
+
+class ValidationFigures(Frozen):
+    """With the gate that the model uses, and thresholds for submissions unless named `field_`."""
+
+    recordings: int
+    has_real_nocall: bool
+    chosen: RuleFigures
+    cmap: float | None
+    overall: Accuracy
+    field_recall: float | None
+    by_species: tuple[Accuracy, ...]
+    rules: tuple[RuleFigures, ...]
+
+
+class ModelCard(Frozen):
+    """`training` is None for a network of format 1, and `validation` if none was possible."""
+
+    birdnd_version: str
+    start: Literal["published", "file", "random"]
+    loss: Component
+    train: TrainSettings
+    augmented: bool
+    seed: int
+    folds: int
+    has_teacher: bool
+    training: TrainingFacts | None
+    validation: ValidationFigures | None

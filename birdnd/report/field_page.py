@@ -1,0 +1,215 @@
+"""The report of a field run, gathered recording by recording in bounded memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.audio.excerpts import Place
+from birdnd.encoders.protocol import Encoder
+from birdnd.errors import some_of
+from birdnd.formats.detections import Recording
+from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours
+from birdnd.report.media import media_of
+from birdnd.report.page import Card, write_page
+from birdnd.storage import sound_stamp
+
+FOUND = np.dtype(
+    [
+        ("species", "i4"),
+        ("score", "f8"),
+        ("file", "i4"),
+        ("start", "i8"),
+        ("end", "i8"),
+        ("lot", "f4"),
+    ]
+)
+# For each species a random sample of this many detections is kept, and its best one.
+KEPT, COMPACT_AT = 500, 200_000
+# Each clip takes as long to make as half a minute of audio to score, and 50 kB.
+LEAST_CLIPS, CLIPS_PER_HOUR, MOST_CLIPS, MOST_CLIPS_EACH = 24, 6, 270, 20
+MOST_DAY_COLUMNS, FURTHEST_DAYS = 90, 3653
+MOST_PROBLEMS = 200
+
+
+class SpeciesRow(NamedTuple):
+    label: str
+    name: str
+    detections: int
+    by_day: Floats
+    by_hour: Floats
+    cards: list[Card]
+
+
+class FieldReport:
+    def __init__(self, species: Sequence[str], encoder: Encoder) -> None:
+        self.species, self.encoder = species, encoder
+        self.files = 0
+        self.hours = 0.0
+        self.problems: list[Recording] = []
+        self._clocks = Clocks()
+        self._counts = np.zeros(len(species), np.intp)
+        # Windows with a call of each species, and in the last place all windows heard.
+        self._by_hour = np.zeros((24, len(species) + 1))
+        self._by_day: dict[int, Floats] = defaultdict(lambda: np.zeros(len(species) + 1))
+        self._sources: list[Place] = []
+        self._found: list[NDArray[np.void]] = [np.empty(0, FOUND)]
+        self._fresh = 0
+        self._rng = np.random.default_rng(0)
+
+    def add(self, recording: Recording) -> None:
+        """Once for each recording, however many pieces its windows come in."""
+        self.files += 1
+        self.hours += recording.duration_ms / HOUR_MS
+        if recording.note:
+            self.problems.append(recording)
+        if recording.length:
+            self._clocks.add(recording.start_time)
+
+    def clock_notes(self) -> list[str]:
+        """Sentences on clocks that differ, and on recordings without a time."""
+        return self._clocks.notes()
+
+    def add_windows(
+        self,
+        recording: Recording,
+        spans_ms: tuple[Integers, Integers],
+        calls: Flags,
+        scores: Floats,
+    ) -> None:
+        """calls: [window, species]. `scores` has one for each call."""
+        windows, species = np.nonzero(calls)
+        if start := recording.start_time:
+            hours = clock_hours(recording, spans_ms[0])
+            for hour in np.unique(hours).tolist():
+                heard = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
+                self._by_hour[hour % 24] += heard
+                self._by_day[start.toordinal() + hour // 24] += heard
+        if not len(windows):
+            return
+        np.add.at(self._counts, species, 1)
+        found = np.empty(len(windows), FOUND)
+        found["species"], found["score"], found["file"] = species, scores, len(self._sources)
+        found["start"], found["end"] = (span[windows] for span in spans_ms)
+        found["lot"] = self._rng.random(len(found))
+        self._sources.append(Place(recording.path, recording.name, 0, 0))
+        self._found.append(found)
+        self._fresh += len(found)
+        if self._fresh > COMPACT_AT:
+            self._found, self._fresh = list(self._samples().values()), 0
+
+    def _samples(self) -> dict[int, NDArray[np.void]]:
+        """Each species' sample, best first."""
+        found = np.concatenate(self._found)
+        found = found[np.lexsort((found["lot"], found["species"]))]
+        samples = {}
+        for own in (
+            np.split(found, np.flatnonzero(np.diff(found["species"])) + 1) if len(found) else []
+        ):
+            kept = own[np.union1d(np.arange(min(KEPT, len(own))), [own["score"].argmax()])]
+            samples[int(own["species"][0])] = kept[np.argsort(-kept["score"], kind="stable")]
+        return samples
+
+    def write(
+        self,
+        path: Path,
+        names: Mapping[str, str],
+        clips_each: int | None,
+        channel: int | None,
+        *,
+        thresholds: Mapping[str, float],
+        tuned: Mapping[str, float] | None = None,
+        scorer: str = "",
+        model_file: Path | None = None,
+        **about: Any,
+    ) -> None:
+        """`thresholds` are those in force, and `tuned` the model's own.
+
+        The saved verdicts name the `scorer` and its `model_file`, for `review` to go by.
+        """
+        switched_off = [
+            names[label] for label, own in (tuned or {}).items() if own < 1 <= thresholds[label]
+        ]
+        samples = self._samples()
+        order = np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)].tolist()
+        shares = self._share_out(order) if clips_each is None else dict.fromkeys(order, clips_each)
+        days, step, by_day = self._days()
+        rows = [
+            SpeciesRow(
+                label=self.species[species],
+                name=names[self.species[species]],
+                detections=int(self._counts[species]),
+                by_day=by_day[:, species] / by_day[:, -1].clip(min=1),
+                by_hour=self._by_hour[:, species] / self._by_hour[:, -1].clip(min=1),
+                cards=self._cards(samples.get(species, np.empty(0, FOUND)), shares.get(species, 0)),
+            )
+            for species in order
+        ]
+        places = [card.place for row in rows for card in row.cards]
+        write_page(
+            path,
+            "field",
+            report=self,
+            rows=rows,
+            detections=int(self._counts.sum()),
+            media=media_of(places, self.encoder, channel),
+            stamps={place.path: sound_stamp(place.path) for place in places},
+            channel=channel,
+            thresholds=thresholds,
+            switched_off=some_of(switched_off),
+            scorer=scorer,
+            model_file=model_file,
+            zone=self._clocks.common_zone,
+            days_left_out=len(self._by_day) - len(self._credible_days()),
+            days=days,
+            days_per_bar=step,
+            effort=(by_day[:, -1], self._by_hour[:, -1]),
+            problems=self.problems[:MOST_PROBLEMS],
+            **about,
+        )
+
+    def _share_out(self, order: Sequence[int]) -> Counter[int]:
+        """Each species' best detection, and further clips in turn while the run's length pays."""
+        total = np.clip(max(CLIPS_PER_HOUR * self.hours, len(order)), LEAST_CLIPS, MOST_CLIPS)
+        turns = [
+            each for turn in range(MOST_CLIPS_EACH) for each in order if self._counts[each] > turn
+        ]
+        return Counter(turns[: int(total)])
+
+    def _cards(self, sample: NDArray[np.void], count: int) -> list[Card]:
+        """Evenly spaced by rank, so that the share found right estimates the precision."""
+        ranks = np.linspace(0, len(sample) - 1, min(count, len(sample))).round().astype(int)
+        return [
+            Card(
+                self._sources[file]._replace(start_s=start / 1000, end_s=end / 1000),
+                self.species[species],
+                score,
+            )
+            for species, score, file, start, end, _ in sample[ranks].tolist()
+        ]
+
+    def _credible_days(self) -> list[int]:
+        """A recorder that has lost its clock starts again in 1970, which would flatten the rest."""
+        days = sorted(self._by_day)
+        return [day for day in days if abs(day - days[len(days) // 2]) <= FURTHEST_DAYS]
+
+    def _days(self) -> tuple[list[date], int, Floats]:
+        """The first and last day, the days in a column, and the counts [column, species + 1]."""
+        if not self._by_day:
+            return [], 1, self._by_hour[:0]
+        credible = self._credible_days()
+        first, last = credible[0], credible[-1]
+        step = -(-(last - first + 1) // MOST_DAY_COLUMNS)
+        columns = np.zeros(((last - first) // step + 1, len(self.species) + 1))
+        for day in credible:
+            columns[(day - first) // step] += self._by_day[day]
+        return (
+            [date.fromordinal(min(day, date.max.toordinal())) for day in (first, last)],
+            step,
+            columns,
+        )

@@ -1,0 +1,175 @@
+"""A model in plain sentences, for the terminal, its page, and a paper's methods."""
+
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.decision.rule import Decision, probability
+from birdnd.errors import counted, some_of
+from birdnd.figures import figure, length
+from birdnd.models.model_card import Accuracy, ModelCard, ValidationFigures
+from birdnd.models.model_file import CLASSIFIER, ModelInfo
+from birdnd.values import SpeciesName, shown_names
+
+# By the harmonic mean of the birds found and the calls that were right.
+VERDICTS = (
+    (0.8, "looks good"),
+    (0.5, "looks usable, if you check its detections by ear"),
+    (0.0, "is weak, and needs more recordings or more training before you rely on it"),
+)
+WEAK, MOST_WEAK = 0.5, 5
+
+
+class Measured(NamedTuple):
+    """How a model did on labelled audio that is not its corpus, which `what` names."""
+
+    what: str
+    accuracy: Accuracy
+
+
+def how_good(info: ModelInfo, test: Measured | None = None) -> list[str]:
+    """A test set gives the verdict where there is one, since validation flatters."""
+    figures = info.card and info.card.validation
+    knows = f"The model knows {counted(len(info.species), 'species')}"
+    accuracy = test.accuracy if test else figures and figures.overall
+    if not accuracy or accuracy.recall is None:
+        return [f"{knows}. How well it finds them has not been measured."]
+    verdict = next(words for least, words in VERDICTS if _f1(accuracy) >= least)
+    sentences = [f"{knows} and {verdict}."]
+    if test:
+        sentences.append(on_labels(test))
+    if figures:
+        nocall = "your nocall audio" if figures.has_real_nocall else "noise"
+        sentences.append(
+            f"In validation it {_found(figures.overall)}. That was measured on "
+            f"{counted(figures.recordings, 'recording')} held out of training, together with "
+            f"{nocall}{' and imitations of other birds' * (len(info.species) > 1)}. "
+            "Recordings from other places or from further away usually score lower."
+        )
+        if figures.field_recall is not None:
+            sentences.append(
+                "For field audio birdnd uses stricter thresholds, to make fewer false calls. "
+                f"Those found {figures.field_recall:.0%} of the birds in validation."
+            )
+        sentences += _weak_species(info, figures)
+    return sentences
+
+
+def on_labels(measured: Measured) -> str:
+    return f"On {measured.what} it {_found(measured.accuracy)}."
+
+
+def _found(accuracy: Accuracy) -> str:
+    found = (
+        "had no birds to find"
+        if accuracy.recall is None
+        else f"found {accuracy.recall:.0%} of the birds"
+    )
+    if accuracy.precision is None:
+        return found
+    return f"{found}, and {accuracy.precision:.0%} of its calls were right"
+
+
+def _f1(accuracy: Accuracy) -> float:
+    return statistics.harmonic_mean([accuracy.recall or 0, accuracy.precision or 0])
+
+
+def _weak_species(info: ModelInfo, figures: ValidationFigures) -> list[str]:
+    names = shown_names(info.species, info.names).values()
+    own = dict(zip(names, figures.by_species, strict=True))
+    tested = {name: _f1(each) for name, each in own.items() if each.recall is not None}
+    weak = sorted((name for name in tested if tested[name] < WEAK), key=tested.__getitem__)
+    sentences = [
+        f"Weak in validation, worst first: {some_of(weak, MOST_WEAK)}. "
+        "More recordings of these should help."
+        if weak
+        else "No species was weak in validation."
+    ]
+    if untested := [name for name in own if name not in tested]:
+        sentences.append(f"Too few recordings to test: {some_of(untested, MOST_WEAK)}.")
+    return sentences
+
+
+def species_rows(
+    info: ModelInfo, field: Decision, submission: Decision
+) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each species. Columns that the model cannot fill are left out."""
+    card, names = info.card, [info.names.get(each, SpeciesName("", "")) for each in info.species]
+    columns = {
+        "species": list(info.species),
+        "common name": [each.common for each in names],
+        "scientific name": [each.scientific for each in names],
+    }
+    if card and card.training:
+        columns["training clips"] = [f"{each:,}" for each in card.training.clips]
+    if card and card.validation:
+        found = card.validation.by_species
+        columns["birds found"] = [_percent(each.recall) for each in found]
+        columns["calls right"] = [_percent(each.precision) for each in found]
+    for title, decision in (("field threshold", field), ("submission threshold", submission)):
+        columns[title] = list(map(figure, probability(np.array(decision.thresholds)).tolist()))
+    columns = {title: cells for title, cells in columns.items() if any(cells)}
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def _percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.0%}"
+
+
+def methods_paragraph(info: ModelInfo, decision: Decision) -> str:
+    card, backbone = info.card, info.parts[CLASSIFIER].backbone or ""
+    program = f"birdnd {card.birdnd_version}" if card else "birdnd"
+    sentences = [
+        f"We detected {counted(len(info.species), 'species')} with {program}.",
+        info.encoder.describe(backbone),
+    ]
+    if card:
+        sentences.append(_training(card))
+    if (voters := sum(not part.scopes for part in info.parts.values())) > 1:
+        sentences.append(f"The logits of {voters} such networks were averaged.")
+    if decision.rule != "none":
+        sentences.append(
+            f"Nocall detectors ({info.detector}) removed doubtful detections by the "
+            f"'{decision.rule}' rule."
+        )
+    if card and (figures := card.validation):
+        held_out = (
+            f"{card.folds}-fold cross-validation" if card.folds > 1 else "held-out recordings"
+        )
+        sentences.append(
+            f"Each species' threshold was tuned for F1 on {held_out} "
+            f"({counted(figures.recordings, 'recording')}), with {info.tune.nocall_share:.0%} of "
+            "the weight on windows without a target species. "
+            f"There the model {_found(figures.overall)}."
+        )
+        if figures.field_recall is not None:
+            sentences.append(
+                f"For field audio the thresholds were raised to suit "
+                f"{info.tune.field_nocall_share:.0%} such windows, at which it found "
+                f"{figures.field_recall:.0%}."
+            )
+    return " ".join(sentences)
+
+
+def _training(card: ModelCard) -> str:
+    start = {
+        "published": "its published weights",
+        "file": "weights of our own",
+        "random": "random weights",
+    }
+    corpus = ""
+    if facts := card.training:
+        corpus = f" on {counted(facts.recordings, 'recording')} ({length(facts.hours * 3600)})"
+        corpus += f" and {counted(facts.nocall_clips, 'nocall clip')}" * bool(facts.nocall_clips)
+    keys = "".join(
+        f", {name} = {value}"
+        for name, value in card.loss.keys.items()
+        if value and name != "source_digest"
+    )
+    return (
+        f"Starting from {start[card.start]}, it was trained{corpus} for {card.train.steps:,} steps "
+        f"of {card.train.batch_size} windows (AdamW, learning rate {card.train.lr:.2g}, loss "
+        f"{card.loss.name}{keys}, seed {card.seed}){', with data augmentation' * card.augmented}"
+        f"{', while also following the embeddings of a teacher model' * card.has_teacher}."
+    )

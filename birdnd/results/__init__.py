@@ -1,0 +1,1 @@
+"""Results folders: stored scores, verdicts, and what is published from them."""

@@ -1,0 +1,158 @@
+"""The tables of a results folder. `FORMATS` has those that `predict.formats` can add."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path, PurePosixPath
+from typing import ClassVar, TextIO
+
+from birdnd.audio.timeline import read_timeline
+from birdnd.formats.audacity import write_audacity
+from birdnd.formats.detections import (
+    BirdnetWriter,
+    Detection,
+    DetectionsWriter,
+    FilesWriter,
+    Recording,
+    open_text,
+)
+from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
+from birdnd.formats.text import one_line
+from birdnd.inference.window_calls import WindowCalls
+from birdnd.models.model_file import ModelInfo
+from birdnd.storage import digest
+from birdnd.values import OutputFormat
+
+# File systems allow 255.
+MOST_NAME_BYTES = 230
+
+
+class Output:
+    """It is given each recording in turn: its windows piece by piece, and then its detections.
+
+    `files` are for all recordings together. With a `suffix`, each has a file in `folder` too.
+    """
+
+    files: ClassVar[tuple[str, ...]] = ()
+    folder: ClassVar[str] = ""
+    suffix: ClassVar[str] = ""
+
+    def __init__(
+        self, results: Path, info: ModelInfo, channel: int | None, stack: ExitStack
+    ) -> None:
+        self.results, self.info, self.channel, self.stack = results, info, channel, stack
+        self.start()
+
+    def start(self) -> None: ...
+
+    def add_windows(self, recording: Recording, windows: WindowCalls) -> None: ...
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None: ...
+
+    def text(self, name: str) -> TextIO:
+        return self.stack.enter_context(open_text(self.results / name))
+
+    @classmethod
+    def names(cls, recordings: Iterable[str]) -> list[str]:
+        """All that it writes for those recordings, below the results folder."""
+        return [*cls.files, *(cls.own_name(each) for each in recordings if cls.suffix)]
+
+    @classmethod
+    def own_name(cls, recording: str) -> str:
+        path = PurePosixPath(recording)
+        if len(os.fsencode(path.name)) > MOST_NAME_BYTES:
+            path = path.with_name(f"{path.name[:50]}-{digest(path.name)}")
+        return f"{cls.folder}/{path}{cls.suffix}"
+
+    @classmethod
+    def is_among(cls, names: Iterable[str]) -> bool:
+        return any(name in cls.files or name.startswith(f"{cls.folder}/") for name in names)
+
+
+class MainTables(Output):
+    files = ("files.csv", "detections.csv")
+
+    def start(self) -> None:
+        self._tables = (
+            FilesWriter(self.text(self.files[0])),
+            DetectionsWriter(self.text(self.files[1])),
+        )
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        for table in self._tables:
+            table.add(recording, detections)
+
+
+class RemovedCalls(Output):
+    files = ("removed.csv",)
+
+    def start(self) -> None:
+        self._table = DetectionsWriter(self.text(self.files[0]), with_reason=True)
+
+    def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
+        self._table.add(recording, windows.removed())
+
+
+class BirdnetTable(Output):
+    files = ("birdnet.csv",)
+
+    def start(self) -> None:
+        self._table = BirdnetWriter(self.text(self.files[0]))
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        self._table.add(recording, detections)
+
+
+class RavenTables(Output):
+    files = ("combined.selections.txt", f"combined{LIST_SUFFIX}")
+    folder, suffix = "raven", ".selections.txt"
+
+    def start(self) -> None:
+        combined, self._sequence = map(self.text, self.files)
+        self._combined = RavenWriter(combined, self.info.encoder.range_hz, self.channel)
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        if recording.length:
+            self._combined.add(recording, detections)
+            self._sequence.write(f"{one_line(str(recording.path))}\n")
+            with open_text(self.results / self.own_name(recording.name)) as own:
+                RavenWriter(own, self.info.encoder.range_hz, self.channel).add(
+                    recording, detections
+                )
+
+
+class AudacityLabels(Output):
+    folder, suffix = "audacity", ".labels.txt"
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        if recording.length:
+            # An editor shows a triggered or slowed recording as it is stored.
+            stored_ms = read_timeline(recording.path).stored_ms
+            shown = [
+                each._replace(start_ms=stored_ms(each.start_ms), end_ms=stored_ms(each.end_ms))
+                for each in detections
+            ]
+            with open_text(self.results / self.own_name(recording.name)) as own:
+                write_audacity(own, shown)
+
+
+class ScoresTable(Output):
+    files = ("scores.parquet",)
+
+    def start(self) -> None:
+        # Imported late, so that a plain prediction does not wait for pyarrow.
+        from birdnd.formats.parquet import ScoresWriter
+
+        writer = ScoresWriter(self.results / self.files[0], self.info.species)
+        self._table = self.stack.enter_context(closing(writer))
+
+    def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
+        self._table.add(recording.name, windows.starts_ms, windows.ends_ms, windows.scores)
+
+
+FORMATS: dict[OutputFormat, type[Output]] = {
+    "raven": RavenTables,
+    "audacity": AudacityLabels,
+    "birdnet": BirdnetTable,
+    "parquet": ScoresTable,
+}

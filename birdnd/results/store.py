@@ -1,0 +1,214 @@
+"""A results folder's memory: its input, and each file's scores."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.arrays import Floats
+from birdnd.errors import InputError, database_error
+from birdnd.formats.detections import SCORES_NAME
+from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
+from birdnd.locks import exclusive
+from birdnd.models.model_file import ModelInfo
+from birdnd.ownership import adopt
+from birdnd.storage import COMMIT_INTERVAL_S
+
+FORMAT_VERSION = 2
+# A row of `files` has no length until its last piece is stored. `listed` are the recordings that
+# the present outputs speak of.
+SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS input (path BLOB)",
+    "CREATE TABLE listed (name BLOB PRIMARY KEY)",
+    """CREATE TABLE files (
+        id INTEGER PRIMARY KEY, name BLOB, windowing TEXT, classifier TEXT, weights TEXT,
+        stamp TEXT, content TEXT, sample_rate INTEGER, length INTEGER, damage TEXT
+    )""",
+    "CREATE INDEX by_name ON files (name)",
+    """CREATE TABLE pieces (
+        file INTEGER REFERENCES files ON DELETE CASCADE, first INTEGER, logits BLOB, outlier BLOB,
+        PRIMARY KEY (file, first)
+    )""",
+)
+
+
+class Identity(NamedTuple):
+    """A file's quick stamp, and the hash of its bytes, which format 1 did not keep."""
+
+    stamp: str
+    content: str | None
+
+
+class ScoreStore:
+    """Scores by one model at one `windowing`.
+
+    Species logits stay valid with the classifier. Outlier logits from other detectors read as NaN.
+    """
+
+    def __init__(self, database: sqlite3.Connection, info: ModelInfo, windowing: str) -> None:
+        self._database, self._info, self._windowing = database, info, windowing
+        self._unfinished: dict[str, int | None] = {}
+        self._committed_at = time.monotonic()
+
+    def input(self) -> Path | None:
+        row = self._database.execute("SELECT path FROM input").fetchone()
+        return Path(os.fsdecode(row[0])) if row else None
+
+    def set_input(self, path: Path) -> None:
+        self._database.execute("DELETE FROM input")
+        self._database.execute("INSERT INTO input VALUES (?)", (os.fsencode(path),))
+
+    def identities(self) -> dict[str, Identity]:
+        """Of each file that gave any scores, whatever scored it."""
+        rows = self._database.execute("SELECT name, stamp, content FROM files WHERE length > 0")
+        return {os.fsdecode(name): Identity(*identity) for name, *identity in rows}
+
+    def restamp(self, name: str, stamp: str) -> None:
+        self._database.execute(
+            "UPDATE files SET stamp = ? WHERE name = ?", (stamp, os.fsencode(name))
+        )
+
+    def facts(self, name: str, path: Path) -> FileFacts | None:
+        row = self._database.execute(
+            f"SELECT sample_rate, length, damage FROM files WHERE {_USABLE}", self._keys(name)
+        ).fetchone()
+        return FileFacts(path, *row) if row else None
+
+    def pieces(self, name: str, facts: FileFacts) -> Iterator[FileScores]:
+        number, weights = self._database.execute(
+            f"SELECT id, weights FROM files WHERE {_USABLE}", self._keys(name)
+        ).fetchone()
+        # Not as a join, for which SQLite would sort all the pieces in memory.
+        query = "SELECT first, logits, outlier FROM pieces WHERE file = ? ORDER BY first"
+        for first, logits, outlier in self._database.execute(query, (number,)):
+            species = np.frombuffer(logits, "<f4").reshape(-1, len(self._info.species))
+            groups: Floats = np.full((len(species), self._info.groups), np.nan, np.float32)
+            if weights == self._info.weights_digest:
+                groups = np.frombuffer(outlier, "<f4").reshape(groups.shape)
+            yield FileScores(**vars(facts), logits=species, outlier=groups, first=first)
+
+    def _keys(self, name: str) -> tuple[bytes, str, str]:
+        return os.fsencode(name), self._windowing, self._info.classifier_digest
+
+    def put(self, name: str, piece: FileScores) -> None:
+        """Pieces come in order. They count, in place of any earlier scores, once `finish`ed."""
+        if not piece.first:
+            self._unfinished[name] = self._database.execute(
+                "INSERT INTO files (name, windowing, classifier, weights) VALUES (?, ?, ?, ?)",
+                (*self._keys(name), self._info.weights_digest),
+            ).lastrowid
+        arrays = (array.astype("<f4").tobytes() for array in (piece.logits, piece.outlier))
+        self._database.execute(
+            "INSERT INTO pieces VALUES (?, ?, ?, ?)", (self._unfinished[name], piece.first, *arrays)
+        )
+
+    def finish(self, name: str, identity: Identity, facts: FileFacts) -> None:
+        number = self._unfinished.pop(name)
+        self._database.execute(
+            "DELETE FROM files WHERE name = ? AND windowing = ? AND id != ?",
+            (os.fsencode(name), self._windowing, number),
+        )
+        self._database.execute(
+            "UPDATE files SET stamp = ?, content = ?, sample_rate = ?, length = ?, damage = ? "
+            "WHERE id = ?",
+            (*identity, facts.sample_rate, facts.length, facts.damage, number),
+        )
+        if time.monotonic() > self._committed_at + COMMIT_INTERVAL_S:
+            self.commit()
+
+    def forget(self, names: Iterable[str]) -> None:
+        self._database.executemany("DELETE FROM files WHERE name = ?", _rows(names))
+
+    def listed(self) -> set[str]:
+        return {os.fsdecode(name) for (name,) in self._database.execute("SELECT name FROM listed")}
+
+    def set_listed(self, names: Iterable[str]) -> None:
+        self._database.execute("DELETE FROM listed")
+        self._database.executemany("INSERT INTO listed VALUES (?)", _rows(names))
+
+    def commit(self) -> None:
+        self._database.commit()
+        self._committed_at = time.monotonic()
+
+
+_USABLE = "name = ? AND windowing = ? AND classifier = ? AND length IS NOT NULL"
+
+
+def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
+    return [(os.fsencode(name),) for name in names]
+
+
+@contextmanager
+def open_store(results: Path, info: ModelInfo, windowing: str) -> Iterator[ScoreStore]:
+    """Keeps other processes out of `results` meanwhile."""
+    path = results / SCORES_NAME
+    with (
+        exclusive(results / ".lock", f"writing {results}"),
+        closing(sqlite3.connect(path)) as database,
+    ):
+        try:
+            database.execute("PRAGMA foreign_keys = ON")
+            _bring_to_format(database, path)
+            database.execute("DELETE FROM files WHERE length IS NULL")
+            # Format 1 named only the whole model.
+            database.execute(
+                "UPDATE files SET classifier = ? WHERE classifier IS NULL AND weights = ?",
+                (info.classifier_digest, info.weights_digest),
+            )
+            store = ScoreStore(database, info, windowing)
+            try:
+                yield store
+            finally:
+                store.commit()
+        except sqlite3.DatabaseError as error:
+            remedy = "Restore it from a copy, or move it away, and the recordings are scored again."
+            raise database_error(path, error, remedy) from error
+
+
+def _bring_to_format(database: sqlite3.Connection, path: Path) -> None:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+    expected = {"input", "scores"} if version < FORMAT_VERSION else {"input"}
+    if tables and not expected <= tables:
+        raise InputError(f"birdnd did not write {path}. Move it, or set another results=.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} is from a newer birdnd. Upgrade, or set another results=.")
+    if version == FORMAT_VERSION:
+        return
+    # One transaction, so that a kill leaves the former format whole.
+    with database:
+        database.execute("BEGIN")
+        for statement in SCHEMA:
+            database.execute(statement)
+        if "scores" in tables:
+            _migrate_format_1(database, path.parent)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _migrate_format_1(database: sqlite3.Connection, results: Path) -> None:
+    outputs = database.execute("SELECT name, digest FROM outputs")
+    adopt(results, [(os.fsdecode(name), digest) for name, digest in outputs], series=True)
+    database.execute("INSERT INTO listed SELECT DISTINCT name FROM scores WHERE length > 0")
+    database.execute(
+        "INSERT INTO files SELECT rowid, name, windowing, NULL, weights, stamp, NULL, sample_rate, "
+        "length, damage FROM scores"
+    )
+    for number, species, groups in database.execute(
+        "SELECT rowid, species, groups FROM scores"
+    ).fetchall():
+        windows = -(-PIECE_SCORES // species)
+        with (
+            database.blobopen("scores", "logits", number, readonly=True) as logits,
+            database.blobopen("scores", "outlier", number, readonly=True) as outlier,
+        ):
+            for first in range(0, max(len(logits) // (4 * species), 1), windows):
+                arrays = logits.read(4 * species * windows), outlier.read(4 * groups * windows)
+                database.execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (number, first, *arrays))
+        database.execute("DELETE FROM scores WHERE rowid = ?", (number,))
+    database.execute("DROP TABLE scores")
+    database.execute("DROP TABLE outputs")

@@ -1,0 +1,75 @@
+"""Putting runs and their tuned thresholds together as a model."""
+
+from collections.abc import Sequence
+
+from birdnd.decision.rule import Decision
+from birdnd.decision.search import Tuned
+from birdnd.models.model_card import ModelCard
+from birdnd.models.model_file import Model, ModelInfo, Part, digests_of
+from birdnd.runs.gates import Gate
+from birdnd.runs.record import recorded_names
+from birdnd.settings import Settings
+from birdnd.values import Rule
+
+
+def assemble(
+    settings: Settings,
+    gate: Gate,
+    tuned: Sequence[Tuned],
+    best_rule: Rule = "none",
+    field: Sequence[Decision] = (),
+    candidates: str = "",
+    card: ModelCard | None = None,
+) -> Model:
+    config, result = gate.classifier.config, gate.classifier.result
+    runs = gate.runs
+    if settings.tune.ensemble:
+        runs |= {f"fold{run.config.fold}": run for run in gate.classifier.members()}
+    weights = {
+        f"{part}.{name}": array
+        for part, run in runs.items()
+        for name, array in run.weights().items()
+    }
+    parts = {
+        part: Part(
+            run=run.name,
+            backbone=run.config.backbone.name if run.config.has_backbone else None,
+            frames=run.config.frames,
+            scopes=run.result.scopes,
+            shared=bool(run.config.parent),
+            foreign=run.config.is_foreign,
+        )
+        for part, run in runs.items()
+    }
+    config.encoder.code.front_end.require(config.versions, gate.classifier.folder.path)
+    digests = digests_of(weights, parts, gate.method)
+    info = ModelInfo(
+        species=result.species,
+        names=recorded_names(settings.out),
+        group_of=result.group_of,
+        **config.encoder_sections(),
+        detector=gate.method,
+        parts=parts,
+        candidates=candidates,
+        weights_digest=digests["weights_digest"],
+        classifier_digest=digests["classifier_digest"],
+        decisions={
+            each.decision.rule: for_prediction(each.decision, gate, settings) for each in tuned
+        },
+        field_decisions={each.rule: for_prediction(each, gate, settings) for each in field} or None,
+        best_rule=best_rule,
+        gate=settings.gate,
+        tune=settings.tune,
+        versions=config.versions,
+        card=card,
+    )
+    return Model(info, weights, gate.classifier.learned_from())
+
+
+def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decision:
+    """With the threshold for whole recordings, and all of them moved for an ensemble."""
+    result = gate.classifier.result
+    offset = result.ensemble_offset * settings.tune.ensemble
+    whole = None if result.whole_threshold is None else result.whole_threshold + offset
+    thresholds = tuple(each + offset for each in decision.thresholds)
+    return decision.model_copy(update={"thresholds": thresholds, "whole_threshold": whole})

@@ -1,0 +1,35 @@
+"""Naming runs by the keys in which they differ."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from birdnd.runs.run_config import RunConfig
+from birdnd.values import flattened
+
+# These follow from the others, or have a column of their own.
+UNNAMED = ("part", "parent", "dataset", "label_noise", "members", "overlaps_pieces")
+# Each loss and each kind of trunk brings defaults of its own, which say nothing new.
+DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector.trunk"}
+
+
+def describe(configs: Sequence[RunConfig]) -> list[str]:
+    """Each one's method and loss, and its keys that differ from those of another of its method."""
+    keys = [dict(flattened(config.identity())) for config in configs]
+    return [
+        _describe(
+            own, [each for each in keys if each.get("detector.name") == own.get("detector.name")]
+        )
+        for own in keys
+    ]
+
+
+def _describe(own: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> str:
+    words = [own[key] for key in ("detector.name", "detector.trunk", "loss.name") if key in own]
+    for key, value in own.items():
+        if key in (*UNNAMED, "detector.trunk", "loss.name"):
+            continue
+        fixed = DECIDED_BY.get(key.partition(".")[0])
+        alike = [each for each in peers if not fixed or each.get(fixed) == own.get(fixed)]
+        if any(each.get(key, value) != value for each in alike):
+            words.append(f"{key.removeprefix('loss.')}={value}")
+    return " ".join(words)

@@ -1,0 +1,117 @@
+"""Putting an experiment's detectors together into gates for a classifier."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from birdnd.decision.scopes import gated_tuning_set
+from birdnd.decision.validation import TuningSet
+from birdnd.models.model_file import CLASSIFIER
+from birdnd.runs.finished import Run, best_of, finished_runs
+from birdnd.runs.run_config import RunConfig
+from birdnd.storage import digest
+from birdnd.values import GROUP_NAMES, Rule
+from birdnd.versions import DETECTORS, FIRST_VERSION, HEADS
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A classifier, and networks of one nocall method. There may be none."""
+
+    classifier: Run
+    detectors: tuple[Run, ...] = ()
+
+    @property
+    def method(self) -> str | None:
+        settings = self.detectors[0].config.detector if self.detectors else None
+        return settings.name if settings else None
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        return {CLASSIFIER: self.classifier} | {run.config.part: run for run in self.detectors}
+
+    def unguarded_groups(self) -> list[str]:
+        """The groups with a species that is normal to no detector."""
+        scopes = [scope for run in self.detectors for scope in run.result.scopes]
+        left = np.delete(self.classifier.result.group_of, list(set().union(*scopes)))
+        return [GROUP_NAMES[group] for group in np.unique(left)]
+
+    def rules(self) -> list[Rule]:
+        if not self.detectors:
+            return ["none"]
+        # `all` waits for every group's detector to object.
+        everyone: list[Rule] = [] if self.unguarded_groups() else ["all"]
+        return ["none", "routed", *everyone, "any", "soft"]
+
+    def tuning_set(self, nocall_share: float) -> TuningSet:
+        result, validation = self.classifier.result, self.classifier.validation()
+        outputs = [validation.logits[:, :0], *(run.validation().logits for run in self.detectors)]
+        scopes = [scope for run in self.detectors for scope in run.result.scopes]
+        return gated_tuning_set(
+            validation,
+            np.hstack(outputs),
+            scopes,
+            np.array(result.group_of),
+            result.groups,
+            nocall_share,
+        )
+
+
+def best_gates(out: Path, classifier: Run) -> list[Gate]:
+    """A gate for each method, with the best run for each of its networks."""
+
+    def method(run: Run) -> Hashable:
+        assert run.config.detector
+        # One network for all species and a network for each cannot be mixed.
+        return run.config.detector.name, run.config.part == run.config.detector.name
+
+    return _gates(finished_runs(out, "detector"), classifier, method)
+
+
+def recipe_gates(detectors: Iterable[Run], classifier: Run) -> list[Gate]:
+    """A gate for each way in which detectors were trained."""
+    return _gates(
+        detectors,
+        classifier,
+        lambda run: digest(run.config.identity() | {"part": "", "members": ""}),
+    )
+
+
+def _gates(runs: Iterable[Run], classifier: Run, kind: Callable[[Run], Hashable]) -> list[Gate]:
+    kinds: dict[Hashable, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        config = run.config
+        if (
+            config.dataset == classifier.config.dataset
+            and config.parent in (None, classifier.name)
+            and _code(config) == _code(classifier.config)
+        ):
+            kinds[kind(run)][config.part].append(run)
+    gates = [Gate(classifier, tuple(map(_best, parts.values()))) for parts in kinds.values()]
+    return [gate for gate in map(_whole_groups, gates) if gate.detectors]
+
+
+def _code(config: RunConfig) -> list[str]:
+    """The versions that all the networks of one model must share."""
+    code = config.encoder.code
+    return [stage.recorded_in(config.versions) for stage in (code.front_end, code.network, HEADS)]
+
+
+def _best(runs: Sequence[Run]) -> Run:
+    """Format 1's detectors were not put on their folds' scale, so they give way to any others."""
+    later = [run for run in runs if DETECTORS.recorded_in(run.config.versions) != FIRST_VERSION]
+    return best_of(later or runs)
+
+
+def _whole_groups(gate: Gate) -> Gate:
+    """Networks for only some species of a group would veto all its others."""
+    unguarded, group_of = gate.unguarded_groups(), gate.classifier.result.group_of
+    kept = [
+        run
+        for run in gate.detectors
+        if GROUP_NAMES[group_of[run.result.scopes[0][0]]] not in unguarded
+    ]
+    return Gate(gate.classifier, tuple(kept))

@@ -1,0 +1,98 @@
+"""The files in a run's folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from birdnd.decision.validation import Validation
+from birdnd.models.model_file import Weights
+from birdnd.storage import read_arrays, write_arrays
+
+# Past this, arrays of every window by every species would outgrow the corpus itself.
+MANY_SPECIES = 400
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def features(self) -> Path:
+        return self.path / "features.safetensors"
+
+    @property
+    def out_of_fold(self) -> Path:
+        return self.path / "survey.safetensors"
+
+    @property
+    def learned_from(self) -> Path:
+        return self.path / "learned_from.safetensors"
+
+    @property
+    def timing(self) -> Path:
+        return self.path / "timing.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def windows(self) -> Path:
+        return self.path / "validation.csv"
+
+    @property
+    def validation(self) -> Path:
+        return self.path / "validation.safetensors"
+
+    @property
+    def result(self) -> Path:
+        """Written last, so it marks the run as finished."""
+        return self.path / "result.json"
+
+
+def run_folder(out: Path, name: str) -> RunFolder:
+    return RunFolder(out / "runs" / name)
+
+
+def read_validation(folder: RunFolder, species: int, members: Sequence[str] = ()) -> Validation:
+    """With many species, what can be worked out from other files is not stored again."""
+    if members and not folder.validation.exists():
+        folds = (RunFolder(folder.path.with_name(name)) for name in members)
+        return Validation.joined([read_validation(each, species) for each in folds])
+    arrays = read_arrays(folder.validation)
+    if "source" not in arrays:
+        source = np.zeros((len(arrays["kind"]), species), bool)
+        source[tuple(arrays.pop("source_at").T)] = True
+        arrays["source"] = source
+    if "logits" not in arrays:
+        weight, bias = arrays.pop("head_weight"), arrays.pop("head_bias")
+        features = read_arrays(folder.features)["features"].astype(np.float32)
+        pieces = (piece @ weight.T for piece in features.swapaxes(0, 1))
+        arrays["logits"] = reduce(np.maximum, pieces) + bias
+    return Validation(**arrays)
+
+
+def write_validation(folder: RunFolder, validation: Validation, head: Weights | None) -> None:
+    """`head` is a classifier's last layer, which makes its logits from its features."""
+    arrays = dict(vars(validation))
+    if validation.source.shape[1] > MANY_SPECIES:
+        arrays["source_at"] = np.argwhere(arrays.pop("source"))
+        if head:
+            del arrays["logits"]
+            arrays |= {f"head_{name}": array for name, array in head.items()}
+    write_arrays(folder.validation, arrays)

@@ -1,0 +1,1 @@
+"""Losses that tolerate wrong labels, each written once for K classes."""

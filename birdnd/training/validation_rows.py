@@ -1,0 +1,138 @@
+"""The validation windows, which depend on the split alone, so that all runs are comparable."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.audio.activity import SLOT_FRAMES, window_activity
+from birdnd.corpus.dataset import ClipKind, Dataset
+from birdnd.decision.validation import PITCH_SHIFTS, Kind, Validation
+from birdnd.devices import upload
+from birdnd.encoders.on_device import uniform
+from birdnd.formats.kaggle import spell
+from birdnd.training.frames import FrameStore
+from birdnd.values import NOCALL
+
+# Small corpora get more windows from each recording, and more versions of each window.
+WANTED_WINDOWS = 1000
+MOST_PER_RECORDING = 3
+SYNTHETIC_NOISE_ROWS = 32
+DISTANT_TILT_DB = (-12.0, 0.0)
+DISTANT_SNR_DB = (0.0, 15.0)
+BATCH_SIZE = 32
+NO_CLIP = -1
+# As validation.csv has them.
+KIND_NAMES = dict(zip(Kind, ("bird", "stranger", "noise", "nocall", "unheard"), strict=True))
+
+
+def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
+    """A row for each window: its clip, start frame, kind, version, and shift in pitch and time.
+
+    Odd versions are made distant, and later ones are rotated in time. Those are only for
+    a small fold that is validated `alone`.
+    """
+    rows: list[tuple[int, ...]] = []
+    shifts = [(round(shift * dataset.audio.encoder.bands), back) for shift, back in PITCH_SHIFTS]
+    known = np.isin(dataset.labels, np.flatnonzero(~dataset.split.hidden)).sum(axis=1) > 0
+    birds = _windows(dataset, known & dataset.in_validation_fold, MOST_PER_RECORDING)
+    for number, (clip, start) in enumerate(birds):
+        is_shifted = number % math.ceil(len(birds) / WANTED_WINDOWS) == 0
+        for version in range(4 if alone and len(birds) < WANTED_WINDOWS / 2 else 2):
+            rows.append((clip, start, Kind.BIRD, version, 0, False))
+            rows += [
+                (clip, start, Kind.SYNTHETIC, version, *shift) for shift in shifts if is_shifted
+            ]
+    partly_learned = np.isin(dataset.split.recording, dataset.split.recording[~dataset.held_out])
+    for kind, wanted, most in (
+        (Kind.NOISE, dataset.kind == ClipKind.NOISE, WANTED_WINDOWS),
+        (Kind.NOCALL, dataset.kind == ClipKind.NOCALL, WANTED_WINDOWS),
+        (Kind.HIDDEN, dataset.is_bird & ~known & ~partly_learned, MOST_PER_RECORDING),
+    ):
+        for clip, start in _windows(dataset, wanted, most):
+            rows += [(clip, start, kind, version, 0, False) for version in range(2)]
+    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False)] * SYNTHETIC_NOISE_ROWS
+    return pd.DataFrame(
+        rows, columns=["clip", "start", "kind", "version", "shift", "backwards"], dtype=np.intp
+    )
+
+
+def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]]:
+    """The most active windows of the held-out clips, without overlap."""
+    clips = np.flatnonzero(wanted & dataset.held_out)
+    size = dataset.grid.window_frames
+    windows = []
+    for clip in clips.tolist():
+        activity = window_activity(dataset.audio.activity[clip], size)
+        starts = np.arange(len(activity)) * SLOT_FRAMES
+        starts = starts.clip(max=max(dataset.audio.frame_count[clip] - size, 0))
+        # A bird's label is only credible for windows nearly as active as its best.
+        least = activity.max() / 2 if dataset.is_bird[clip] else 0
+        for _ in range(np.clip(WANTED_WINDOWS // len(clips), 1, most)):
+            best = activity.argmax()
+            if activity[best] < least:
+                break
+            windows.append((clip, int(starts[best])))
+            activity[np.abs(starts - starts[best]) < size] = -1
+    return windows
+
+
+def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
+    size, acoustics = store.dataset.grid.window_frames, store.acoustics
+    for first in range(0, len(rows), BATCH_SIZE):
+        clip, start, _, version, shift, backwards = (
+            rows.iloc[first : first + BATCH_SIZE].to_numpy().T
+        )
+        rng = np.random.default_rng([store.dataset.split.settings.seed, first])
+        torch.manual_seed(int(rng.integers(2**63)))
+        offsets = np.arange(size) + (version[:, None] // 2) * (size // 3)
+        offsets %= size
+        signal = store.signal(clip, start, np.where(backwards[:, None], offsets[:, ::-1], offsets))
+        signal = acoustics.shift_bands(signal, upload(shift.copy(), store.device))
+        noise = acoustics.coloured_noise(signal)
+        distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
+        distant += noise * acoustics.from_db(-uniform(signal, *DISTANT_SNR_DB))
+        signal = torch.where(upload(version % 2 == 1, store.device)[:, None, None], distant, signal)
+        yield torch.where(upload(clip == NO_CLIP, store.device)[:, None, None], noise, signal)
+
+
+def score_rows(
+    network: Callable[[Tensor], Tensor], store: FrameStore, rows: pd.DataFrame
+) -> Tensor:
+    """What `network` makes of each row's window."""
+    with torch.inference_mode():
+        return torch.cat([network(signal) for signal in _batches(store, rows)])
+
+
+def validation_of(logits: Floats, dataset: Dataset, rows: pd.DataFrame) -> Validation:
+    clip: Integers = rows["clip"].to_numpy()
+    kind = rows["kind"].to_numpy()
+    return Validation(
+        logits=logits,
+        source=dataset.truth(clip) & (clip != NO_CLIP)[:, None] & ~dataset.split.hidden,
+        kind=kind,
+        recording=np.where(
+            clip == NO_CLIP, -1 - np.arange(len(clip)), dataset.split.recording[clip]
+        ),
+        fold=np.full(len(clip), dataset.split.validation_fold),
+    )
+
+
+def describe_rows(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
+    """The same rows for people to read."""
+    described = [
+        (
+            "" if clip == NO_CLIP else dataset.clips[clip].name,
+            0 if clip == NO_CLIP else dataset.start_s(clip, start),
+            dataset.split.validation_fold,
+            KIND_NAMES[Kind(kind)],
+            version,
+            " ".join(map(spell, dataset.clips[clip].species)) if kind == Kind.BIRD else NOCALL,
+        )
+        for clip, start, kind, version, *_ in rows.to_numpy().tolist()
+    ]
+    return pd.DataFrame(described, columns=["file", "start_s", "fold", "kind", "version", "birds"])

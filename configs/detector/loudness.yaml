@@ -1,0 +1,3 @@
+_target_: birdnd.detectors.loudness.Loudness
+name: loudness
+trunk: shared

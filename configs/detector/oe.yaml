@@ -1,0 +1,3 @@
+_target_: birdnd.detectors.outlier_exposure.OutlierExposure
+name: oe
+trunk: shared

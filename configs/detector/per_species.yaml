@@ -1,0 +1,3 @@
+_target_: birdnd.detectors.per_species.PerSpecies
+name: per_species
+trunk: shared

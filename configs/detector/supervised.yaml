@@ -1,0 +1,3 @@
+_target_: birdnd.detectors.supervised.Supervised
+name: supervised
+trunk: shared

@@ -1,0 +1,3 @@
+_target_: birdnd.training.losses.robust.Elementary
+name: ce
+balance: 0

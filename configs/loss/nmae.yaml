@@ -1,0 +1,3 @@
+_target_: birdnd.training.losses.robust.Elementary
+name: nmae
+balance: 0.5

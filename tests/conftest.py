@@ -106,3 +106,13 @@ def model(trained):
     path = trained.with_name("model.safetensors")
     rewrite_decisions(trained / "model.safetensors", path, thresholds=(1.2,) * 6)
     return path
+
+
+@pytest.fixture(autouse=True)
+def _forget_own_modules(tmp_path, monkeypatch):
+    """Those that a test has written, and the folders that they were found in."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    if any(each.startswith(str(tmp_path)) for each in sys.path):
+        for path in tmp_path.rglob("*.py"):
+            sys.modules.pop(path.stem, None)

@@ -14,7 +14,10 @@ from tests.support import QUICK, read_csv, runs_in, songs, write_audio
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-COMMAND = re.compile(r"^    birdnd ([^#\n]*)", re.MULTILINE)
+STEP = re.compile(
+    r"(?:as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```|^    birdnd ([^#\n]*)", re.MULTILINE | re.DOTALL
+)
+WALKTHROUGHS = ("ecologists.md", "kaggle.md", "researchers.md")
 # The folders that the manual's examples name, all of which the test corpus stands in for.
 CORPORA = ("my_birds", "provence", "COMPETITION")
 
@@ -27,7 +30,7 @@ def test_every_key_is_documented():
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(
-            r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+            r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
         ):
             target = page.parent / file if file else page
             assert target.is_file(), (page.name, file)
@@ -55,22 +58,53 @@ def examples(data, experiment, model):
         Path(folder, "a.txt").write_text("0\t5\triser\n")
 
 
+def follow(page, birdnd, keys, before=lambda words: None):
+    """Save the page's files and run its commands and code, with `keys` for a tiny network.
+
+    Yields the words of each command with what it said, and the names that each piece of code set.
+    What a launcher would hand out runs here, in this process.
+    """
+    for name, language, block, line in STEP.findall(page.read_text(encoding="utf-8")):
+        if name:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(block)
+        elif language == "python":
+            names = {"samples": songs("riser")}
+            exec(block.replace("birdnd.Experiment(", f"birdnd.Experiment(*{keys}, "), names)
+            yield [], names
+        elif line:
+            words = [word for word in line.split() if not word.startswith("hydra")]
+            before(words)
+            given = {word.partition("=")[0] for word in words}
+            yield (
+                words,
+                birdnd(*words, *(each for each in keys if each.partition("=")[0] not in given)).out,
+            )
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if COMMAND.search(page.read_text(encoding="utf-8"))],
+    [
+        page
+        for page in PAGES
+        if page.name not in WALKTHROUGHS and STEP.search(page.read_text(encoding="utf-8"))
+    ],
     ids=lambda page: page.name,
 )
-def test_the_commands_of_each_page_run(birdnd, examples, page):
-    """On a tiny network. What a launcher would hand out runs here, in this process."""
-    for line in COMMAND.findall(page.read_text(encoding="utf-8")):
-        words = [word for word in line.split() if not word.startswith("hydra")]
+def test_the_examples_of_each_reference_page_run(birdnd, examples, page):
+    def before(words):
         if words[0] == "review":
             found = read_csv("outputs/default/results/cards/detections.csv")
             found.assign(verdict="right", input=Path("cards").absolute()).to_csv("verdicts.csv")
-        shorter = [word.replace("0,1,2", "0,1").replace("A,B,C", "A") for word in words]
-        keys = dict(word.split("=") for word in shorter if "=" in word)
-        said = birdnd(*shorter, *(each for each in QUICK if each.partition("=")[0] not in keys)).out
-        check_results(shorter, keys, said)
+        words[:] = [word.replace("0,1,2", "0,1").replace("A,B,C", "A") for word in words]
+
+    for words, said in follow(page, birdnd, QUICK, before):
+        if words:
+            check_results(words, dict(word.split("=") for word in words if "=" in word), said)
+        elif "scores" in said:
+            assert len(said["scores"]) == 5 and len(said["embeddings"]) == 1
+        else:
+            assert said["figures"]["rows"] == 31 and (said["results"] / "files.csv").is_file()
 
 
 def check_results(words, keys, said):
@@ -97,7 +131,8 @@ def check_results(words, keys, said):
         )
     elif words[0] in ("train", "run"):
         configs = [
-            dict(flattened(json.loads(path.read_text()))) for path in out.rglob("config.json")
+            dict(flattened(json.loads(path.read_text())))
+            for path in out.parent.rglob("config.json")
         ]
         for key in keys.keys() & {"seed", "loss.q", "loss.beta"}:
             assert set(keys[key].split(",")) <= {str(each.get(key)) for each in configs}
@@ -105,19 +140,16 @@ def check_results(words, keys, said):
     elif words[0] == "review":
         assert len(read_csv(out / "review/windows.csv")) == 2
     else:
-        written = {"prepare": "species.csv", "export": "export/model.onnx"}
+        written = {
+            "prepare": "species.csv",
+            "tune": "model.safetensors",
+            "export": "export/model.onnx",
+        }
         assert (
             Path(keys.get("export.path", out / written.get(words[0], f"{words[0]}.csv")))
             .stat()
             .st_size
         )
-
-
-def test_the_python_example_runs(examples):
-    (code,) = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
-    names = {"samples": songs("riser")}
-    exec(code, names)
-    assert len(names["scores"]) == 5 and len(names["embeddings"]) == 1
 
 
 @pytest.mark.parametrize("name", ["gates", "losses"])

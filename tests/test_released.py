@@ -147,3 +147,9 @@ def test_its_submission_outside_an_experiment_is_birdnds_own(birdnd):
     Path("entry").mkdir()
     (OUT / "submission.csv").rename("entry/submission.csv")
     birdnd("predict", "--submission", f"model={MODEL}", "out=entry")
+
+
+def test_info_describes_its_model_file(birdnd):
+    said = birdnd("info", f"model={MODEL}").out
+    assert "format version 1" in said and "riser" in said and "licence" in said
+    assert "has not been measured" in said and "We detected" in said

@@ -20,12 +20,14 @@ from birdnd.hints import command, key, model_keys
 from birdnd.inference.choices import THRESHOLDS_NAME, SpeciesFinder
 from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo
 from birdnd.ownership import publishing, require_own
+from birdnd.results.confirmed import CONFIRMED_NAME, write_confirmed
 from birdnd.results.review_scores import as_scored, scored_anew
 from birdnd.results.review_thresholds import findings_of, show_findings, write_thresholds
 from birdnd.runs.current import find_current_classifier
 from birdnd.settings import Settings
 from birdnd.terminal import say, warn, warn_of_files
 
+MOST_NAMED = 40
 # A user's choices would hide the model's own thresholds. A window that is cut out has no
 # neighbours to be smoothed with, so the thresholds are always for plain scores.
 PLAIN_SCORES = {
@@ -50,7 +52,7 @@ def review(jobs: Jobs) -> Done[Path]:
     settings = only_job(jobs, "review writes one set of thresholds")
     folder, wanted = settings.review.folder, settings.review.precision
     verdicts = _new_verdicts(settings)
-    require_own(folder, [TABLE_NAME, THRESHOLDS_NAME])
+    require_own(folder, [TABLE_NAME, THRESHOLDS_NAME, CONFIRMED_NAME])
     latest = (read_windows(folder) if verdicts is None else verdicts).iloc[-1]
     present = _present_model(settings, latest, is_new=verdicts is not None)
     if present and verdicts is not None:
@@ -62,6 +64,7 @@ def review(jobs: Jobs) -> Done[Path]:
             else add_windows(folder, verdicts, settings.predict.channel)
         )
         write_windows(staging, windows)
+        confirmed = write_confirmed(staging, windows)
         if present:
             info, decision = present.model.info, present.decision
             scorer, scores = info.scorer(decision), probability(np.array(decision.thresholds))
@@ -82,6 +85,7 @@ def review(jobs: Jobs) -> Done[Path]:
     warn_of_files(
         "No audio was kept of these; if they have moved, say where with input=", problems, 20
     )
+    say(f"Species that you have confirmed: {some_of(confirmed, MOST_NAMED) or 'none yet'}.")
     _show_next_steps(settings, windows, present)
     return Done([folder / THRESHOLDS_NAME], not problems)
 

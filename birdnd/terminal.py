@@ -39,6 +39,12 @@ def say(message: str) -> None:
     _console().print(_printable(message), soft_wrap=True)
 
 
+def say_sentences(sentences: Iterable[str]) -> None:
+    """A terminal gets them broken between words. Paths and commands never are, to be copied."""
+    console = _console()
+    console.print(_printable("\n".join(["", *sentences])), soft_wrap=not console.is_terminal)
+
+
 def warn(message: str) -> None:
     _console(stderr=True).print(_printable(message), style="yellow", soft_wrap=True)
 

@@ -6,7 +6,7 @@ from birdnd.experiment.model_choice import open_model
 from birdnd.figures import figure
 from birdnd.models.model_file import CLASSIFIER, ModelInfo
 from birdnd.report.summary import how_good, methods_paragraph, species_rows
-from birdnd.terminal import say, show_table
+from birdnd.terminal import say, say_sentences, show_table
 
 
 def info(jobs: Jobs) -> Done[str]:
@@ -24,7 +24,7 @@ def info(jobs: Jobs) -> Done[str]:
     say(f"It has {detectors}{method}, and uses gate.rule={field.rule}.")
     if about.versions:
         say(f"Versions of its training code: {', '.join(map(' '.join, about.versions.items()))}.")
-    say("\n" + "\n".join(how_good(about)))
+    say_sentences(how_good(about))
     if figures := card and card.validation:
         f1, auc, cmap = (
             "n/a" if each is None else figure(each)

@@ -14,7 +14,7 @@ from birdnd.runs.current import current_classifier
 from birdnd.runs.finished import Run
 from birdnd.runs.tuning import tuned_model
 from birdnd.settings import Settings
-from birdnd.terminal import say, show_sweep
+from birdnd.terminal import say, say_sentences, show_sweep
 from birdnd.values import Purpose
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def write_tuned(settings: Settings, classifier: Run) -> Model:
 
 
 def say_how_good(settings: Settings, model: Model, test: Measured | None = None) -> None:
-    say("\n" + "\n".join(how_good(model.info, test)))
+    say_sentences(how_good(model.info, test))
     say(f"Open {settings.out / VALIDATION_PAGE} for the figures of each species.")
     place = key("model", settings.model) if settings.names_model else key("out", settings.out)
     say(

@@ -16,8 +16,9 @@ from birdnd.values import SpeciesName, shown_names
 VERDICTS = (
     (0.8, "looks good"),
     (0.5, "looks usable, if you check its detections by ear"),
-    (0.0, "is weak, and needs more recordings or more training before you rely on it"),
+    (0.0, "is weak. It needs more recordings or more training before you rely on it"),
 )
+# A species is weak if under this share of its birds are found, or of its calls are right.
 WEAK, MOST_WEAK = 0.5, 5
 
 
@@ -78,8 +79,14 @@ def _f1(accuracy: Accuracy) -> float:
 def _weak_species(info: ModelInfo, figures: ValidationFigures) -> list[str]:
     names = shown_names(info.species, info.names).values()
     own = dict(zip(names, figures.by_species, strict=True))
-    tested = {name: _f1(each) for name, each in own.items() if each.recall is not None}
-    weak = sorted((name for name in tested if tested[name] < WEAK), key=tested.__getitem__)
+    tested = {name: each for name, each in own.items() if each.recall is not None}
+    weak = [
+        f"{name} ({each.recall:.0%} found)"
+        if (each.recall or 0) < WEAK
+        else f"{name} ({each.precision:.0%} of its calls right)"
+        for name, each in sorted(tested.items(), key=lambda pair: _f1(pair[1]))
+        if min(each.recall or 0, each.precision or 0) < WEAK
+    ]
     sentences = [
         f"Weak in validation, worst first: {some_of(weak, MOST_WEAK)}. "
         "More recordings of these should help."

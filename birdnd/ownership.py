@@ -86,19 +86,13 @@ class Ledger:
         )
 
     def require_own(self, names: Iterable[str]) -> None:
-        foreign = [
-            str(self.folder / name)
-            for name in sorted(names)
-            if name not in self.digests and self._is_foreign(self.folder / name)
-        ]
+        unlisted = [self.folder / name for name in sorted(names) if name not in self.digests]
+        foreign = [str(p) for p in unlisted if os.path.lexists(p) and not _begins_as_format_1(p)]
         if foreign:
             raise InputError(
                 f"birdnd did not write {some_of(foreign, 3)}, and will not replace it. Move or "
                 "rename it, or send birdnd's output elsewhere, as with out= or results=."
             )
-
-    def _is_foreign(self, path: Path) -> bool:
-        return os.path.lexists(path) and not _begins_as_format_1(path)
 
 
 def _written_with_format_1(folder: Path) -> Iterator[tuple[str, list[str]]]:

@@ -82,12 +82,8 @@ class StoredArrays:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            **{
-                name: np.concatenate([vars(part)[name] for part in parts])
-                for name in vars(parts[0])
-            }
-        )
+        names = vars(parts[0])
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
 
 def digest(value: Any) -> str:

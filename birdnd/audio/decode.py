@@ -36,8 +36,6 @@ from birdnd.audio.view import MOST_TRAILING_BYTES, View
 from birdnd.storage import file_stamp
 from birdnd.values import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 
-__all__ = ["STOPPED_EARLY", "ArrayStream", "AudioStream", "Samples", "UnreadableAudio"]
-
 Index = TypeVar("Index", MpegFrames, OggPages)
 
 # Far above any real sample, and low enough that its power fits 32 bits.

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +21,19 @@ AUDIO_SUFFIXES = frozenset(
 SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "__MACOSX", "lost+found"})
 # A recorder that loses power leaves its file without a suffix. Frontier Labs' is named "data".
 RECORDER_MAGIC = re.compile(rb"(?:RIFF|RF64)....WAVE|fLaC", re.DOTALL)
+
+
+def is_audio_name(name: str) -> bool:
+    return "." in name and f".{name.rpartition('.')[2].lower()}" in AUDIO_SUFFIXES
+
+
+def without_audio_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if is_audio_name(name) else name
+
+
+def recordings_in(folder: Path) -> Iterator[Path]:
+    """Those directly in the folder, judged by their suffix alone."""
+    return (path for path in folder.iterdir() if path.suffix.lower() in AUDIO_SUFFIXES)
 
 
 def open_recording(path: Path) -> BinaryIO:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import recordings_in
 from birdnd.audio.timeline import read_timeline
-from birdnd.corpus.label_files import Kind
+from birdnd.corpus.label_files import Kind, not_used
 from birdnd.corpus.matching import RecordingIndex, folder_agrees
 from birdnd.corpus.sequences import within_recordings
 from birdnd.errors import InputError, some_of
@@ -79,8 +79,8 @@ def read_annotations(
     wanted = {path.resolve() for path in recordings}
     # A table may be meant for a recording beside it that was not asked for.
     folders = {table.parent.resolve() for table in files}
-    beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
-    others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]
+    beside = (path for folder in {each.parent for each in files} for path in recordings_in(folder))
+    others = [path for path in beside if path.resolve() not in wanted]
     is_apart = len(folders) == 1 and folders.isdisjoint(path.parent for path in wanted)
     index = RecordingIndex([*recordings, *others], folders.pop() if is_apart else None)
     unused = {
@@ -113,10 +113,7 @@ def read_annotations(
                 # Tables repeat their names as recordings do, so this one's recording is missing.
                 found.missing.append(claim.origin)
     if bare := [path.name for path in recordings if path not in found.selections]:
-        found.notes.append(
-            f"Recordings that no annotation file covers, not used: {len(bare)} "
-            f"({some_of(bare, 3)})."
-        )
+        found.notes.append(not_used("Recordings that no annotation file covers", bare))
     return found
 
 
@@ -148,10 +145,10 @@ def _read_all(
             read[path] = table.selections(columns.get(path))
             if table.runs_on:
                 read[path] = within_recordings(path, read[path], _joined_files(path), index)
+        elif kind is Kind.SOUNDSCAPES:
+            read[path] = read_soundscape_labels(path)
         else:
-            read[path] = (read_soundscape_labels if kind is Kind.SOUNDSCAPES else read_audacity)(
-                path
-            )
+            read[path] = read_audacity(path)
     blank = next((path for path, selections in read.items() if selections), None)
     if blank in tables and not any(each.label for own in read.values() for each in own):
         raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from birdnd.corpus.clips import Clip, Listing
+from birdnd.corpus.label_files import not_used
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import OUTSIDE_BRACKETS, UNKNOWN_LABEL, is_species
 from birdnd.formats.text import normal_text
@@ -36,13 +37,9 @@ def read_folder_corpus(root: Path, recordings: Sequence[Path]) -> Listing:
         only_negative = len(absent) == len(labels)
         listing.clips.append(Clip(path, name, species, absent=absent if only_negative else ()))
     if loose:
-        listing.notes.append(
-            f"Recordings outside any species' folder, not used: {len(loose)} ({some_of(loose, 3)})."
-        )
+        listing.notes.append(not_used("Recordings outside any species' folder", loose))
     if unsure:
-        listing.notes.append(
-            f"Recordings without a sure label, not used: {len(unsure)} ({some_of(unsure, 3)})."
-        )
+        listing.notes.append(not_used("Recordings without a sure label", unsure))
     known = {name for clip in listing.clips for name in clip.species}
     if "train" in known and known <= SPLIT_FOLDERS:
         raise InputError(

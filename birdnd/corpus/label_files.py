@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from birdnd.audio.files import AUDIO_SUFFIXES, find_files
+from birdnd.audio.files import AUDIO_SUFFIXES, find_files, is_audio_name
 from birdnd.errors import some_of
 from birdnd.formats.audacity import track_separator
 from birdnd.formats.detections import SCORES_NAME
-from birdnd.formats.headers import Header, cells_of, header_key
+from birdnd.formats.headers import Header, cells_of, has_column
 from birdnd.formats.label_columns import LABEL_NAMES
-from birdnd.formats.selection_tables import FILES, is_audio_name
+from birdnd.formats.selection_tables import FILES
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS, has_kaggles_columns
 from birdnd.formats.tables import header_below_title
 from birdnd.formats.time_columns import BEGINS, RAVEN_BEGINS, TIMES, has_spans
@@ -114,6 +114,10 @@ def without_own_files(root: Path, files: Sequence[Path], named: bool = False) ->
     ]
 
 
+def not_used(what: str, names: Sequence[str]) -> str:
+    return f"{what}, not used: {len(names)} ({some_of(names, 3)})."
+
+
 def unused_notes(files: dict[Path, Kind], remedy: str) -> list[str]:
     """What to tell the user about files that look like labels and were not read."""
     detections = [str(path) for path, kind in files.items() if kind is Kind.DETECTIONS]
@@ -130,14 +134,11 @@ def unused_notes(files: dict[Path, Kind], remedy: str) -> list[str]:
     ]
     if detections:
         notes.append(
-            f"Tables of a model's detections, not used: {len(detections)} "
-            f"({some_of(detections, 3)}). Raven tables among them count as labels with "
-            "data.layout=annotations, or with labels= in `evaluate`."
+            not_used("Tables of a model's detections", detections) + " Raven tables among them "
+            "count as labels with data.layout=annotations, or with labels= in `evaluate`."
         )
     if others:
-        notes.append(
-            f"Files that may hold labels, not used: {len(others)} ({some_of(others, 3)}). {remedy}"
-        )
+        notes.append(f"{not_used('Files that may hold labels', others)} {remedy}")
     return notes
 
 
@@ -162,33 +163,29 @@ def _is_named_by_birdnet(path: Path) -> bool:
     )
 
 
-def _has(header: Header | None, names: Sequence[str]) -> bool:
-    keys = set(map(header_key, header.names if header else ()))
-    return not keys.isdisjoint(filter(None, map(header_key, names)))
-
-
 def _kind_of(lines: Sequence[str], header: Header | None, labels: Sequence[str]) -> Kind | None:
-    if _has(header, RAVEN_BEGINS) or any(re.search(r"(?i)begin.time..s\)", x) for x in lines):
+    has = partial(has_column, header.names if header else [])
+    if has(*RAVEN_BEGINS) or any(re.search(r"(?i)begin.time..s\)", x) for x in lines):
         return Kind.RAVEN
-    if _has(header, ["verdict"]):
+    if has("verdict"):
         return Kind.DETECTIONS
     rows = lines[header.line + 1 :] if header else lines
     names_audio = any(
         len(cells := re.split(r'[,;\t|"]+', row.strip())) > 1 and any(map(is_audio_name, cells))
         for row in rows[:20]
     )
-    names_files, has_labels = names_audio or _has(header, FILES), _has(header, labels)
+    names_files, has_labels = names_audio or has(*FILES), has(*labels)
     if header and has_spans(header.names):
-        if _has(header, ["sound.files"]) or (has_labels and names_files):
+        if has("sound.files") or (has_labels and names_files):
             return Kind.SELECTIONS
         if has_labels:
             return Kind.BARE_SELECTIONS
     # An id and a second look like a start and an end.
-    if not (has_labels and _has(header, ID_COLUMNS)) and (separator := track_separator(lines)):
+    if not (has_labels and has(*ID_COLUMNS)) and (separator := track_separator(lines)):
         return Kind.AUDACITY if separator == "\t" else Kind.BARE_AUDACITY
-    if has_labels and names_files and not _has(header, (*BEGINS, "seconds", "end_time")):
+    if has_labels and names_files and not has(*BEGINS, "seconds", "end_time"):
         return Kind.METADATA
-    if names_audio or (has_labels and _has(header, (*FILES, *ID_COLUMNS, *BEGINS, "time"))):
+    if names_audio or (has_labels and has(*FILES, *ID_COLUMNS, *BEGINS, "time")):
         return Kind.UNREAD
     return None
 
@@ -204,9 +201,9 @@ def _kind_of_named(path: Path, labels: Sequence[str], has_key: bool) -> Kind:
     names = header.names if header else []
     is_kaggles = path.name in SOUNDSCAPE_LABELS or has_kaggles_columns(names)
     # Only the reader of selections can take the labels from a column that the user names.
-    return (
-        Kind.SOUNDSCAPES if is_kaggles and not (has_key and has_spans(names)) else Kind.SELECTIONS
-    )
+    if is_kaggles and not (has_key and has_spans(names)):
+        return Kind.SOUNDSCAPES
+    return Kind.SELECTIONS
 
 
 def _scores(lines: Sequence[str], header: Header) -> list[str] | None:

@@ -9,9 +9,8 @@ from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Self
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import is_audio_name, recordings_in, without_audio_suffix
 from birdnd.errors import InputError
-from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.text import normal_text
 
 
@@ -36,7 +35,7 @@ def folder_agrees(recording: Path, name: str, table: Path) -> bool:
 
 def _holds_recordings(folder: Path) -> bool:
     with suppress(OSError, ValueError):
-        return any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.iterdir())
+        return any(recordings_in(folder))
     return False
 
 
@@ -119,9 +118,7 @@ class RecordingIndex:
 
     def has(self, name: str) -> bool:
         """Whether any recording has this file name, in whatever folder and format."""
-        base = _key(PureWindowsPath(name).name)
-        stem = base.rpartition(".")[0] if is_audio_name(base) else base
-        return stem in self._by_name
+        return without_audio_suffix(_key(PureWindowsPath(name).name)) in self._by_name
 
     def named(self, name: str, table: Path) -> Path | None:
         """The recording that a table names by a path on any system, or by Kaggle's short id."""
@@ -150,11 +147,8 @@ class RecordingIndex:
 
     def _is_of_another_site(self, recording: Path, name: str, table: Path) -> bool:
         """Whether the folder that the table names, or else lies in, has recordings of its own."""
-        folder, home, typed = (
-            recording.absolute().parent,
-            table.absolute().parent,
-            PureWindowsPath(name),
-        )
+        folder, home = recording.absolute().parent, table.absolute().parent
+        typed = PureWindowsPath(name)
         if typed.anchor:
             # A full path stays as it was when a recording is copied, with or without its table.
             meant = [_counterpart(folder, typed.parts[1:-1])]

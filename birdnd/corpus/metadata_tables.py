@@ -6,7 +6,7 @@ from pathlib import Path
 
 from birdnd.corpus.training_table import AudioIndex, file_column, read_training_table
 from birdnd.errors import InputError, some_of
-from birdnd.formats.label_columns import LABEL_NAMES, SPECIES_NAMES
+from birdnd.formats.label_columns import LABEL_NAMES, SPECIES_NAMES, is_one_to_one
 from birdnd.formats.tables import Table
 from birdnd.formats.time_columns import unread_times
 
@@ -65,8 +65,6 @@ def _says_the_same(table: Table, folders: Sequence[str | None]) -> bool:
     """Whether some label column has one value for each folder, and a different one."""
     for name in LABEL_NAMES:
         with suppress(InputError):
-            labels = table.column(name, blanks=True)
-            pairs = {pair for pair in zip(folders, labels, strict=True) if all(pair)}
-            if pairs and all(len({pair[side] for pair in pairs}) == len(pairs) for side in (0, 1)):
+            if is_one_to_one(zip(folders, table.column(name, blanks=True), strict=True)):
                 return True
     return False

@@ -28,7 +28,6 @@ def find_names(root: Path, species: Collection[str]) -> dict[str, SpeciesName]:
     names = {match[0]: SpeciesName(match[2], match[1]) for match in matches}
     for path in (root / name for name in NAME_TABLES):
         if path.is_file():
-            names |= names_in_table(
-                read_table(path, *CODE_COLUMNS, "common_name", *SCIENTIFIC_COLUMNS)
-            )
+            table = read_table(path, *CODE_COLUMNS, "common_name", *SCIENTIFIC_COLUMNS)
+            names |= names_in_table(table)
     return names

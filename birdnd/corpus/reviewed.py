@@ -15,8 +15,9 @@ from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import NO_SPECIES, RIGHT, UNKNOWN_SOUND, WINDOW, read_verdicts
+from birdnd.formats.verdicts import RIGHT, UNKNOWN_SOUND, WINDOW, read_verdicts
 from birdnd.storage import content_hash, sound_stamp, write_bytes
+from birdnd.values import NOCALL
 
 TABLE_NAME = "windows.csv"
 # `file` is the window's own audio, blank where it could not be read, and `input` its recording.
@@ -120,7 +121,7 @@ def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
     if lacking := (verdicts.file == "").sum():
         listing.notes.append(f"Verdicts that `review` found no audio for are not used: {lacking}.")
     for file, own in verdicts[verdicts.file != ""].groupby("file"):
-        is_nocall = (own.verdict == NO_SPECIES).any()
+        is_nocall = (own.verdict == NOCALL).any()
         judged = own[own.species.isin(known)]
         species = tuple(judged.species[judged.verdict == RIGHT])
         absent = () if species or is_nocall else tuple(judged.species)

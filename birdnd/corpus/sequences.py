@@ -11,7 +11,7 @@ from pathlib import Path
 
 import soundfile
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import recordings_in
 from birdnd.corpus.matching import RecordingIndex
 from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
@@ -47,23 +47,26 @@ def within_recordings(
         raise refusal
     try:
         # The length in the header, since that is the one that Raven went by.
-        with_lengths = {path: _header_length_s(path) for path in paths}
+        lengths = {path: _header_length_s(path) for path in paths}
     except (soundfile.SoundFileError, OSError) as error:
         raise refusal from error
-    begins = dict(zip(paths, accumulate(with_lengths.values(), initial=0.0), strict=False))
-    span = {name: (begins[path], with_lengths[path]) for name, path in path_of.items() if path}
+    begins = dict(zip(paths, accumulate(lengths.values(), initial=0.0), strict=False))
+    begin_s = {name: begins[path] for name, path in path_of.items() if path}
+    length_s = {name: lengths[path] for name, path in path_of.items() if path}
 
-    fits_each = all(each.start_s < span[each.file][1] for each in selections)
-    may_run_on = all(each.end_s > span[each.file][0] - SLACK_S for each in selections)
-    fits_joined = may_run_on and all(each.start_s < sum(span[each.file]) for each in selections)
+    fits_each = all(each.start_s < length_s[each.file] for each in selections)
+    may_run_on = all(each.end_s > begin_s[each.file] - SLACK_S for each in selections)
+    fits_joined = may_run_on and all(
+        each.start_s < begin_s[each.file] + length_s[each.file] for each in selections
+    )
     if fits_each and not may_run_on:
         return list(selections)
     is_named = bool(listed or first)
     if fits_joined and (is_named or not fits_each) and (listed or _has_no_gap(paths, is_named)):
         return [
             each._replace(
-                start_s=max(each.start_s - span[each.file][0], 0),
-                end_s=max(each.end_s - span[each.file][0], 0),
+                start_s=max(each.start_s - begin_s[each.file], 0),
+                end_s=max(each.end_s - begin_s[each.file], 0),
             )
             for each in selections
         ]
@@ -78,8 +81,7 @@ def _header_length_s(path: Path) -> float:
 def _has_no_gap(paths: Sequence[Path], first_is_known: bool) -> bool:
     """Whether no file without selections can have been opened before or between these."""
     folder = paths[0].parent
-    stems = sorted({p.stem for p in folder.iterdir() if p.suffix.lower() in AUDIO_SUFFIXES})
+    stems = sorted({path.stem for path in recordings_in(folder)})
     start = stems.index(paths[0].stem) if first_is_known and paths[0].stem in stems else 0
-    return all(path.parent == folder for path in paths) and stems[start : start + len(paths)] == [
-        path.stem for path in paths
-    ]
+    are_consecutive = stems[start : start + len(paths)] == [path.stem for path in paths]
+    return are_consecutive and all(path.parent == folder for path in paths)

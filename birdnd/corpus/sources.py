@@ -13,8 +13,8 @@ from birdnd.corpus.names import NAME_TABLES, find_names
 from birdnd.corpus.reviewed import read_reviewed
 from birdnd.corpus.spellings import merge_spellings
 from birdnd.corpus.training_table import (
-    AUDIO_FOLDERS,
     TABLE_NAMES,
+    audio_folder,
     read_kaggle_corpus,
     training_table,
 )
@@ -85,9 +85,7 @@ def _from_table(table: Path, files: dict[Path, Kind], settings: Settings) -> Lis
 
 def _without_table(files: dict[Path, Kind], settings: Settings) -> Listing:
     data = settings.data
-    root = next(
-        (data.root / name for name in AUDIO_FOLDERS if (data.root / name).is_dir()), data.root
-    )
+    root = audio_folder(data.root)
     recordings = without_own_files(root, find_files(root)) if root.is_dir() else []
     recordings = _of_the_corpus(root, recordings, settings)
     if not recordings or data.layout == "kaggle":
@@ -110,15 +108,12 @@ def _without_table(files: dict[Path, Kind], settings: Settings) -> Listing:
             return _from_table(table, files, settings)
         if any(path.parent != root for path in recordings):
             return _from_folders(root, recordings, annotations.unused, settings)
-    raise InputError(
-        " ".join(
-            [
-                f"The recordings in {root.absolute()} have no labels. Add {TABLE_NAMES[0]}, sort "
-                "them into a folder per species, or put Raven or Audacity annotations beside them.",
-                *unused_notes(annotations.unused, f"{HOW_TO_LIST} {HOW_TO_ANNOTATE}"),
-            ]
-        )
+    problem = (
+        f"The recordings in {root.absolute()} have no labels. Add {TABLE_NAMES[0]}, sort "
+        "them into a folder per species, or put Raven or Audacity annotations beside them."
     )
+    notes = unused_notes(annotations.unused, f"{HOW_TO_LIST} {HOW_TO_ANNOTATE}")
+    raise InputError(" ".join([problem, *notes]))
 
 
 def _refuse_species_folders(

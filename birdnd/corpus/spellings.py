@@ -22,18 +22,12 @@ def merge_spellings(listing: Listing) -> None:
     def respelled(labels: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(merged.get(label, label) for label in labels))
 
-    listing.clips = [
-        replace(
-            clip,
-            species=respelled(clip.species),
-            absent=respelled(clip.absent),
-            selections=clip.selections
-            and tuple(
-                each._replace(label=merged.get(each.label, each.label)) for each in clip.selections
-            ),
+    for index, clip in enumerate(listing.clips):
+        selections = clip.selections and tuple(
+            each._replace(label=merged.get(each.label, each.label)) for each in clip.selections
         )
-        for clip in listing.clips
-    ]
+        species, absent = respelled(clip.species), respelled(clip.absent)
+        listing.clips[index] = replace(clip, species=species, absent=absent, selections=selections)
     listing.notes.append(
         "These labels differ only in spelling, and are learned as one species: "
         f"{some_of([f'{label} as {first}' for label, first in sorted(merged.items())])}."

@@ -1,6 +1,5 @@
 """A teacher's embeddings of the corpus: from a file of them, or from an ONNX model."""
 
-import io
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.formats.text import normal_text
 from birdnd.runtime import Session, open_session
 from birdnd.settings import TeacherSettings
-from birdnd.storage import digest, file_digest, write_bytes
+from birdnd.storage import digest, file_digest, replacing
 from birdnd.terminal import progress_bar, say
 
 FILE_LAYOUT = "the arrays X [window, width], files and start (in seconds), and no Python objects"
@@ -68,12 +67,10 @@ def teacher_embeddings(
         frame = round(start_s / dataset.grid.frame_s)
         window, inside = divmod(frame, dataset.grid.window_frames)
         for owner in owners.get(file, ()):
-            clip, start = (
-                (clip_at[owner, None], frame)
-                if (owner, None) in clip_at
-                else (clip_at.get((owner, window), -1), inside)
-            )
-            if clip >= 0 and 0 <= start < dataset.audio.frame_count[clip]:
+            clip, start = clip_at.get((owner, None)), frame
+            if clip is None:
+                clip, start = clip_at.get((owner, window)), inside
+            if clip is not None and 0 <= start < dataset.audio.frame_count[clip]:
                 found.append((row, clip, start))
     if not found:
         raise InputError(
@@ -135,10 +132,8 @@ class _OnnxTeacher:
             raise InputError(
                 f"{path} is not an ONNX model that runs here. Export it again."
             ) from error
-        inputs, outputs = (
-            self.session.get_inputs(),
-            [each.name for each in self.session.get_outputs()],
-        )
+        inputs = self.session.get_inputs()
+        outputs = [each.name for each in self.session.get_outputs()]
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type == "tensor(float)" else []
         if len(shape) != 2 or not isinstance(shape[1], int):
             raise InputError(
@@ -163,14 +158,12 @@ class _OnnxTeacher:
             for recording in recordings:
                 for number, window in enumerate(self._windows(AudioStream(recording, channel))):
                     (vector,) = self.session.run([self.output], {self.input: window[None]})
-                    rows.append(
-                        (vector.ravel(), str(recording.absolute()), number * self.size / self.rate)
-                    )
+                    start_s = number * self.size / self.rate
+                    rows.append((vector.ravel(), str(recording.absolute()), start_s))
                 advance()
         vectors, files, starts = zip(*rows, strict=True)
-        buffer = io.BytesIO()
-        np.savez(buffer, X=vectors, files=files, start=starts)
-        write_bytes(path, buffer.getvalue())
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez(file, X=vectors, files=files, start=starts)
 
     def _windows(self, stream: AudioStream) -> Iterator[Floats]:
         """A recording shorter than a window is repeated to fill it, and other tails are left."""

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from birdnd.audio.files import find_files
+from birdnd.audio.files import find_files, is_audio_name, without_audio_suffix
 from birdnd.corpus.clips import Clip, Listing, check_species_count
+from birdnd.corpus.label_files import not_used
 from birdnd.corpus.names import names_in_table
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import OUTSIDE_BRACKETS, UNKNOWN_LABEL, labels_in
 from birdnd.formats.label_columns import LABEL_NAMES, choose_label_columns
-from birdnd.formats.selection_tables import FILES, is_audio_name
+from birdnd.formats.selection_tables import FILES
 from birdnd.formats.tables import Table, read_table
 from birdnd.formats.text import normal_text
 from birdnd.formats.time_columns import has_spans
@@ -27,6 +28,10 @@ QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|[‘“]([^‘�
 
 def training_table(root: Path) -> Path | None:
     return next((root / name for name in TABLE_NAMES if (root / name).is_file()), None)
+
+
+def audio_folder(root: Path) -> Path:
+    return next((root / name for name in AUDIO_FOLDERS if (root / name).is_dir()), root)
 
 
 def read_kaggle_corpus(path: Path, split_by: str, label_column: str | None = None) -> Listing:
@@ -85,9 +90,7 @@ def read_kaggle_corpus(path: Path, split_by: str, label_column: str | None = Non
             "Put each at train_audio/<filename> or train_audio/<label>/<filename>."
         )
     if unsure:
-        listing.notes.append(
-            f"Rows of {path} without a sure label, not used: {len(unsure)} ({some_of(unsure, 3)})."
-        )
+        listing.notes.append(not_used(f"Rows of {path} without a sure label", unsure))
     if whole := sorted(label for label in set(codes.values()) if len(labels_in(label)) > 1):
         listing.notes.append(
             f"These labels each count as one species: {some_of(list(map(repr, whole)))}. "
@@ -162,8 +165,7 @@ class AudioIndex:
     """The audio beside a table, found despite another system's spelling or a converted format."""
 
     def __init__(self, table: Path, labels: Collection[str] = ()) -> None:
-        folders = (table.parent / name for name in AUDIO_FOLDERS)
-        self.folder = next((folder for folder in folders if folder.is_dir()), table.parent)
+        self.folder = audio_folder(table.parent)
         self._labels = labels
         self._exact = {self.name(path): path for path in find_files(self.folder)}
         self._folded: dict[str, list[Path]] = defaultdict(list)
@@ -197,4 +199,4 @@ class AudioIndex:
 
 
 def _bare(name: str) -> str:
-    return (name.rpartition(".")[0] if is_audio_name(name) else name).casefold()
+    return without_audio_suffix(name).casefold()

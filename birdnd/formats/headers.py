@@ -30,11 +30,19 @@ def header_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def has_column(header: Sequence[str], *names: str) -> bool:
+    """Whether a header has any of these columns, however it is typed."""
+    return not set(map(header_key, header)).isdisjoint(filter(None, map(header_key, names)))
+
+
 def find_header(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
     """The first row with the most of the expected column names, if any row has one."""
     keys = set(map(header_key, expected))
 
-    def merit(header: Header) -> tuple[int, ...]:
+    def matches(header: Header) -> int:
+        return len(keys.intersection(map(header_key, header.names)))
+
+    def rank(header: Header) -> tuple[int, ...]:
         below = lines[header.line + 1 : header.line + MOST_HEADER_LINES]
         if len(header.names) == 1:
             rows = [widest.names] if (widest := widest_row(below)) else []
@@ -42,8 +50,7 @@ def find_header(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
             rows = [cells for line in below if (cells := cells_of([line], header.separator))]
         # A title may be a column's name too, but it is narrower than the rows below it.
         is_wide = not rows or len(header.names) >= len(rows[0])
-        matches = len(keys.intersection(map(header_key, header.names)))
-        return matches, not header.names[0].isdigit(), is_wide, -header.line
+        return matches(header), not header.names[0].isdigit(), is_wide, -header.line
 
     candidates, last = [], MOST_TITLE_LINES
     for number, line in enumerate(lines):
@@ -51,17 +58,13 @@ def find_header(lines: Sequence[str], expected: Sequence[str]) -> Header | None:
             break
         letters = header_key(line)
         if any(key in letters for key in keys):
-            counted = [
-                (len(keys.intersection(map(header_key, each.names))), len(each.names), each)
-                for each in _readings(lines, number)
-            ]
-            matches, _, best = max(counted, key=lambda each: each[:2])
-            if matches:
+            best = max(_readings(lines, number), key=lambda each: (matches(each), len(each.names)))
+            if matches(best):
                 candidates.append(best)
-            if matches > 1:
+            if matches(best) > 1:
                 # Hardly a title, so a long table's rows need not all be tried.
                 last = min(last, number + 2 * MOST_HEADER_LINES)
-    return max(candidates, key=merit, default=None)
+    return max(candidates, key=rank, default=None)
 
 
 def widest_row(lines: Sequence[str]) -> Header | None:

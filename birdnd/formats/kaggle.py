@@ -79,11 +79,8 @@ def read_test_set(root: Path) -> TestSet:
             )
     if not files or not table_path.is_file():
         return TestSet(folder, files, None, sample)
-    rows = _listed_rows(
-        read_table(table_path, "row_id", "audio_id", "file_id", "seconds", "end_time"),
-        by_stem,
-        folder,
-    )
+    table = read_table(table_path, "row_id", "audio_id", "file_id", "seconds", "end_time")
+    rows = _listed_rows(table, by_stem, folder)
     return TestSet(folder, list(dict.fromkeys(row.path for row in rows)), rows, sample)
 
 
@@ -93,14 +90,10 @@ def _listed_rows(table: Table, by_stem: dict[str, Path], folder: Path) -> list[R
     }
     paths |= {normal_text(path.name): path for path in by_stem.values()} | by_stem
     ends = row_ends(table)
+    row_ids, audio_ids = _row_ids(table), table.identifiers("audio_id", "file_id")
+    birds = table.optional("bird")
     rows = []
-    for row_id, audio_id, end_s, species in zip(
-        _row_ids(table),
-        table.identifiers("audio_id", "file_id"),
-        ends,
-        table.optional("bird"),
-        strict=True,
-    ):
+    for row_id, audio_id, end_s, species in zip(row_ids, audio_ids, ends, birds, strict=True):
         start, end = (0.0, math.inf) if math.isnan(end_s) else (max(end_s - ROW_S, 0.0), end_s)
         rows.append(Row(row_id, paths.get(audio_id) or folder / audio_id, start, end, species))
     if not rows:
@@ -118,7 +111,7 @@ def row_ends(table: Table) -> Floats:
 
 def _row_ids(table: Table) -> list[str]:
     row_ids = table.column("row_id")
-    table.refuse(row_ids.duplicated(), str(row_ids.name), "stands twice. Remove one")
+    table.refuse(row_ids.duplicated(), "row_id", "stands twice. Remove one")
     return list(row_ids)
 
 
@@ -178,10 +171,8 @@ def submission_table(
             for name in ([row.species] if row.species else species)
         ]
         return pd.DataFrame(pairs, columns=["row_id", "target"])
-    table = pd.DataFrame(scores, columns=list(species)).reindex(
-        columns=list(columns), fill_value=0.0
-    )
-    table = table.rename(columns=inert)
+    table = pd.DataFrame(scores, columns=list(species))
+    table = table.reindex(columns=list(columns), fill_value=0.0).rename(columns=inert)
     return pd.concat([pd.Series(row_ids, name="row_id"), table], axis="columns")
 
 
@@ -204,15 +195,14 @@ class Answers:
         used: set[str] = set()
         for position, row in enumerate(rows):
             if self.is_pairs:
-                ids = {
-                    pair_id(row, name): name for name in ([row.species] if row.species else species)
-                }
-                found = {row_id: name for row_id, name in ids.items() if row_id in self.present}
-                names = [name for row_id, name in found.items() if self.present[row_id]]
+                asked = [row.species] if row.species else species
+                name_of = {pair_id(row, name): name for name in asked}
+                found = [row_id for row_id in name_of if row_id in self.present]
+                names = [name_of[row_id] for row_id in found if self.present[row_id]]
             else:
                 spellings = (row.row_id, f"{normal_text(row.path.stem)}_{row.end_s:g}")
-                row_id = next((each for each in spellings if each in self.present), None)
-                found, names = ({row_id: ""}, self.present[row_id]) if row_id else ({}, [])
+                found = [row_id for row_id in spellings if row_id in self.present][:1]
+                names = self.present[found[0]] if found else []
             if found:
                 used.update(found)
                 answered.append(position)

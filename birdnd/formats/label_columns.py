@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from birdnd.audio.files import is_audio_name
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.headers import header_key
 from birdnd.formats.raven import HEADER
-from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.tables import Table
 
 # Of two columns that say the same, the earlier is taken.
@@ -23,7 +23,7 @@ SPECIES_NAMES = (
 GENERAL_NAMES = ("Annotation", "Annotations", "Label", "Labels", "Class", "Tag", "Tags")
 LABEL_NAMES = (*SPECIES_NAMES, *GENERAL_NAMES)
 _SPECIES_KEYS = [header_key(name) for name in SPECIES_NAMES]
-_GENERAL_KEYS = [header_key(name) for name in GENERAL_NAMES]
+_LABEL_KEYS = [header_key(name) for name in LABEL_NAMES]
 # What Raven, warbleR and recorders fill in, by `header_key`.
 MEASUREMENT = re.compile(
     r"(selection|selec|view|channel|start|end|path|soundfiles?|(begin|end|start|delta)"
@@ -60,7 +60,7 @@ class _Column:
         return self.key in _SPECIES_KEYS or (is_like and self._has_words())
 
     def is_known(self) -> bool:
-        return self.key in _GENERAL_KEYS or self.names_species()
+        return self.key in _LABEL_KEYS or self.names_species()
 
     def may_hold_labels(self, paths: Iterable[Path] | None = None) -> bool:
         """False for numbers, remarks, and kinds of sound such as song and call."""
@@ -116,6 +116,12 @@ def choose_label_columns(
     return chosen
 
 
+def is_one_to_one(rows: Iterable[tuple[str | None, str]]) -> bool:
+    """Whether two columns say the same in other words, in the rows where both are filled."""
+    pairs = {pair for pair in rows if all(pair)}
+    return 0 < len(pairs) == len({left for left, _ in pairs}) == len({right for _, right in pairs})
+
+
 def _as_named(tables: Sequence[Table], wanted: str) -> dict[Path, str]:
     chosen = {}
     for table in tables:
@@ -128,10 +134,9 @@ def _as_named(tables: Sequence[Table], wanted: str) -> dict[Path, str]:
 def _filled_columns(tables: Sequence[Table]) -> list[_Column]:
     columns: dict[str, _Column] = {}
     for table in tables:
-        names = list(table.cells.columns)
         # In birdnd's own tables, the other names only spell out the label.
-        spelled_out = ("Common Name", "Scientific Name") if set(HEADER) <= set(names) else ()
-        for name, cells in zip(names, table.cells.to_numpy().T.tolist(), strict=True):
+        spelled_out = ("Common Name", "Scientific Name") if set(HEADER) <= set(table.cells) else ()
+        for name, cells in table.columns():
             key = header_key(name)
             if any(cells) and name not in spelled_out and not MEASUREMENT.fullmatch(key):
                 if key in columns and table.path in columns[key].cells:
@@ -141,7 +146,6 @@ def _filled_columns(tables: Sequence[Table]) -> list[_Column]:
 
 
 def _best(columns: Sequence[_Column]) -> _Column:
-    order = [*_SPECIES_KEYS, *_GENERAL_KEYS]
     likely = [column for column in columns if column.may_hold_labels()]
     known = [column for column in columns if column.is_known()]
     if not any(column.is_known() for column in likely):
@@ -152,8 +156,9 @@ def _best(columns: Sequence[_Column]) -> _Column:
         return choices[0]
 
     def rank(column: _Column) -> tuple[int, ...]:
-        place = order.index(column.key) if column.key in order else len(order)
-        return column.names_species(), column.key in order, len(column.values()), -place
+        is_usual = column.key in _LABEL_KEYS
+        place = _LABEL_KEYS.index(column.key) if is_usual else 0
+        return column.names_species(), is_usual, len(column.values()), -place
 
     best = max(likely, key=rank)
     if rivals := [column for column in likely if column is not best and _is_rival(column, best)]:
@@ -168,14 +173,8 @@ def _is_rival(other: _Column, best: _Column) -> bool:
         return False
     count, best_count = len(other.values(shared)), len(best.values())
     if other.names_species():
-        pairs = {
-            pair
-            for path in shared
-            for pair in zip(best.cells[path], other.cells[path], strict=True)
-            if all(pair)
-        }
-        agrees = all(len({pair[side] for pair in pairs}) == len(pairs) for side in (0, 1))
-        return 2 * count > best_count and not (pairs and agrees)
+        rows = (zip(best.cells[path], other.cells[path], strict=True) for path in shared)
+        return 2 * count > best_count and not is_one_to_one(chain.from_iterable(rows))
     if other.is_known():
         return count > best_count if best.key == "species" else 2 * count > best_count
     return not best.names_species() and 2 * count > best_count and len(set(other.values())) > 1

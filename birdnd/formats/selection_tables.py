@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import is_audio_name
 from birdnd.formats.annotations import Selection
 from birdnd.formats.headers import header_key
 from birdnd.formats.kaggle import refuse_verdicts
@@ -51,9 +51,8 @@ class SelectionTable:
             channels = np.nan_to_num(table.numbers("Channel", blanks=True)).astype(int).tolist()
         rows = zip(self.starts, self.ends, labels, self.files, channels, strict=True)
         selections = [Selection(*row) for row in rows]
-        for each, last in zip(
-            list(selections), table.optional("End Path", "End File"), strict=True
-        ):
+        end_files = table.optional("End Path", "End File")
+        for each, last in zip(list(selections), end_files, strict=True):
             if last and each.file and PureWindowsPath(last).name != PureWindowsPath(each.file).name:
                 # It runs on into the next recording by an unknown amount, which is then not nocall.
                 start_s = each.start_s if self.runs_on else 0
@@ -70,10 +69,8 @@ def read_selection_table(
     whole = read_table(path, *TIMES, *FILES, "species", "label")
     table = _without_frequency_rows(whole)
     refuse_verdicts(table)
-    is_ravens, is_warblers = (
-        bool(table.find(*RAVEN_BEGINS)),
-        bool(table.find("selec", "sound.files")),
-    )
+    is_ravens = bool(table.find(*RAVEN_BEGINS))
+    is_warblers = bool(table.find("selec", "sound.files"))
     as_stored = is_ravens or is_warblers or table is not whole
     if is_warblers or "Begin.Time..s." in table.cells:
         # R writes NA for an empty cell.
@@ -82,10 +79,6 @@ def read_selection_table(
     starts, ends, is_placed = read_spans(table, any(files))
     runs_on = is_ravens and any(files) and not is_placed
     return SelectionTable(table, starts.tolist(), ends.tolist(), files, runs_on, as_stored)
-
-
-def is_audio_name(name: str) -> bool:
-    return f".{name.rpartition('.')[2].lower()}" in AUDIO_SUFFIXES and "." in name
 
 
 def _without_frequency_rows(table: Table) -> Table:
@@ -103,14 +96,14 @@ def _files(table: Table, is_ravens: bool, is_recording: Callable[[str], bool]) -
             return unsaid if name not in RAVEN_FILES and _only_name(files, own) else files
     is_of_one = is_ravens and is_recording(own) and not table.find(*FILE_OFFSETS)
     named = [header_key(name) for name in (*FILES, "recording")]
-    for name, files in zip(table.cells.columns, table.cells.to_numpy().T.tolist(), strict=True):
+    for name, files in table.columns():
         key, names = header_key(name), set(files)
         if (
             (key in named or (not key.startswith("end") and all(map(is_audio_name, names))))
             and any(map(is_recording, names))
             and (not is_of_one or own in {PureWindowsPath(each).stem for each in names})
         ):
-            return unsaid if _only_name(files, own) else list(files)
+            return unsaid if _only_name(files, own) else files
     return unsaid
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,6 +74,10 @@ class Table:
             self.refuse(values == "", column, "is empty. Fill it in, or remove the row")
         return values
 
+    def columns(self) -> Iterator[tuple[str, list[str]]]:
+        """Each column's name and cells."""
+        return zip(self.cells.columns, self.cells.to_numpy().T.tolist(), strict=True)
+
     def identifiers(self, *names: str) -> "pd.Series[str]":
         """Kaggle's audio ids, which a spreadsheet may have turned from 7 into 7.0."""
         return self.column(*names).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
@@ -102,7 +106,7 @@ class Table:
             # 1,250 is a fraction only where the other numbers are written that way too.
             if grouped.any() and (
                 any(other in cell for cell in cells)
-                or (self._doubts_decimal(mark, other, any(map(str.isdigit, cells))))
+                or self._doubts_decimal(mark, other, any(map(str.isdigit, cells)))
             ):
                 self.refuse(grouped, str(text.name), "may have a thousands separator. Remove it")
         pointed = np.array([cell.replace(",", ".") for cell in cells], object)
@@ -127,8 +131,9 @@ class Table:
     def refuse(self, bad: "Flags | pd.Series[bool]", column: str, complaint: str) -> None:
         """Raise for the first row marked in `bad`, if there is one."""
         if bad.any():
-            line, value = next(iter(self.cells[column][bad].items()))
-            shown = f"{column} {value[:60]!r}" if value else column
+            cells = self.column(column, blanks=True)
+            line, value = next(iter(cells[bad].items()))
+            shown = f"{cells.name} {value[:60]!r}" if value else cells.name
             raise InputError(f"{self.path}, line {line}: {shown} {complaint}.")
 
 

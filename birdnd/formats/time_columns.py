@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from birdnd.arrays import Floats
 from birdnd.errors import InputError
-from birdnd.formats.headers import header_key
+from birdnd.formats.headers import has_column, header_key
 from birdnd.formats.tables import FRACTION, Table
 from birdnd.formats.text import clock_seconds
 
@@ -38,23 +38,17 @@ def _with_units(*names: str) -> tuple[str, ...]:
 
 RAVEN_BEGINS = _with_units("Begin Time")
 FILE_OFFSETS = _with_units("File Offset", "Begin File Offset")
-BEGINS = _with_units(*_BEGINS)
+BEGINS, ENDS = _with_units(*_BEGINS), _with_units(*_ENDS)
 # An offset ends a selection that has an onset, and begins one that has a duration.
 _OFFSETS, _DURATIONS = _with_units("offset"), _with_units("duration")
-TIMES = (*BEGINS, *_with_units(*_ENDS), *_OFFSETS, *_DURATIONS)
-_BEGIN_KEYS, _END_KEYS, _OFFSET_KEYS, _DURATION_KEYS = (
-    frozenset(map(header_key, names))
-    for names in (BEGINS, _with_units(*_ENDS), _OFFSETS, _DURATIONS)
-)
+TIMES = (*BEGINS, *ENDS, *_OFFSETS, *_DURATIONS)
 
 
 def has_spans(header: Sequence[str]) -> bool:
     """Whether these columns give each row a start and an end."""
-    keys = set(map(header_key, header))
-    begin, end, offset, duration = (
-        bool(keys & each) for each in (_BEGIN_KEYS, _END_KEYS, _OFFSET_KEYS, _DURATION_KEYS)
-    )
-    return (begin and (end or offset or duration)) or (offset and duration)
+    if has_column(header, *BEGINS):
+        return has_column(header, *ENDS, *_OFFSETS, *_DURATIONS)
+    return has_column(header, *_OFFSETS) and has_column(header, *_DURATIONS)
 
 
 def read_spans(table: Table, names_files: bool) -> tuple[Floats, Floats, bool]:
@@ -90,7 +84,7 @@ def unread_times(table: Table, files: Sequence[str]) -> list[str]:
     """Columns that may say where in its recording a row lies, under names that are not known."""
     has_date = any("date" in header_key(name) for name in table.cells.columns)
     found = []
-    for name, cells in zip(table.cells.columns, table.cells.to_numpy().T.tolist(), strict=True):
+    for name, cells in table.columns():
         if not any(cells) or not all(map(_is_time, filter(None, cells))):
             continue
         is_time_of_day = has_date and all(":" in cell for cell in cells if cell)

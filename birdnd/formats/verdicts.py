@@ -8,18 +8,18 @@ import pandas as pd
 from birdnd.errors import InputError
 from birdnd.formats.tables import read_table
 from birdnd.formats.text import from_inert
+from birdnd.values import NOCALL
 
-RIGHT, WRONG, NO_SPECIES = "right", "wrong", "nocall"
+RIGHT, WRONG = "right", "wrong"
 SPELLINGS = {
     **dict.fromkeys([RIGHT, "r", "correct", "yes", "y", "true", "1"], RIGHT),
     **dict.fromkeys([WRONG, "w", "incorrect", "no", "false", "0"], WRONG),
-    NO_SPECIES: NO_SPECIES,
+    NOCALL: NOCALL,
 }
 LONGEST_S = 60
 # The stamp of a verdict that a report of format 1 left in the browser.
 UNKNOWN_SOUND = "unknown"
 WINDOW = ["input", "file", "start_s", "end_s"]
-REQUIRED = ("file", "start_s", "end_s", "species", "score", "verdict")
 OPTIONAL_TEXT = ("input", "sound", "model", "model_file", "gate", "source_hash", "folder")
 
 
@@ -38,11 +38,8 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     table = read_table(path)
     typed = table.column("verdict", blanks=True)
     verdicts = typed.str.casefold().map(SPELLINGS)
-    table.refuse(
-        verdicts.isna() & (typed != ""),
-        str(typed.name),
-        "is not right, wrong or nocall. Correct it",
-    )
+    is_misspelt = verdicts.isna() & (typed != "")
+    table.refuse(is_misspelt, "verdict", "is not right, wrong or nocall. Correct it")
     found = pd.DataFrame(
         {
             "file": table.column("file", blanks=blank_files).map(from_inert),
@@ -59,13 +56,9 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
         }
     )
     for name in ("score", "threshold"):
-        table.refuse(found[name] > 1, str(table.find(name)), "is not a score from 0 to 1")
-    length_s = found.end_s - found.start_s
-    table.refuse(
-        verdicts.notna() & ~length_s.between(np.finfo(float).tiny, LONGEST_S),
-        str(table.find("end_s")),
-        f"must lie up to {LONGEST_S} s after start_s",
-    )
+        table.refuse(found[name] > 1, name, "is not a score from 0 to 1")
+    fits = (found.end_s - found.start_s).between(np.finfo(float).tiny, LONGEST_S)
+    table.refuse(verdicts.notna() & ~fits, "end_s", f"must lie up to {LONGEST_S} s after start_s")
     found = found.dropna(subset="verdict")
     if found.empty:
         raise InputError(
@@ -74,9 +67,6 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     # Another card may have had a file of that name, and another channel holds another sound.
     detection = [*WINDOW, "species", "sound", "channel"]
     disputed = found.groupby(detection, dropna=False).verdict.transform("nunique") > 1
-    table.refuse(
-        disputed.reindex(table.cells.index, fill_value=False),
-        str(typed.name),
-        "differs from another verdict on that detection. Keep one",
-    )
+    disputed = disputed.reindex(table.cells.index, fill_value=False)
+    table.refuse(disputed, "verdict", "differs from another verdict on that detection. Keep one")
     return found.drop_duplicates(detection)

@@ -1,4 +1,4 @@
-"""Bare AAC has neither time stamps nor a steady bit rate, so its times end at the first damage."""
+"""Bare AAC has neither timestamps nor a steady bit rate, so its times end at the first damage."""
 
 from birdnd.audio.view import View
 

@@ -1,4 +1,4 @@
-"""Opening a recording by its content, with its header mended and its metadata at hand."""
+"""Opening a recording by its content, with its header repaired and its metadata at hand."""
 
 import os
 import struct
@@ -33,7 +33,7 @@ class Container:
             self.layout = ChunkedFile(view, DIALECTS[self.magic])
         elif self.magic == b"fLaC":
             self.layout = FlacFile(view)
-        self.view = self.layout.mended() if self.layout else view
+        self.view = self.layout.repaired() if self.layout else view
 
     def open_sound(self, view: View | None = None) -> soundfile.SoundFile:
         """The file, or a view of it, in libsndfile. Raises LibsndfileError."""

@@ -27,10 +27,10 @@ from birdnd.audio.damage import (
     UnreadableAudio,
     left_out,
 )
-from birdnd.audio.ffmpeg import BLOCK_SAMPLES, FFmpegReader, Placed, Samples
+from birdnd.audio.ffmpeg import BLOCK_SAMPLES, FFmpegReader, PositionedBlock, Samples
 from birdnd.audio.flac import FlacFile
 from birdnd.audio.mpeg import TAG, MpegFrames, begins_frames
-from birdnd.audio.ogg import OggPages, Stretch, without_pre_skip
+from birdnd.audio.ogg import OggPages, Segment, without_pre_skip
 from birdnd.audio.timeline import Timeline, read_timeline, timeline_of
 from birdnd.audio.view import MOST_TRAILING_BYTES, View
 from birdnd.storage import file_stamp
@@ -67,7 +67,7 @@ class AudioStream:
         """Yield finite mono samples at the recording's own rate. Raises UnreadableAudio."""
         try:
             with open_container(self.path) as container:
-                for block in self._in_time(self._decode(container)):
+                for block in self._without_gaps(self._decode(container)):
                     self.length += len(block)
                     yield block
                 if container.view.error:
@@ -84,7 +84,7 @@ class AudioStream:
     def _next_sample(self) -> int:
         return round(self.start_s * self.sample_rate) + self.length
 
-    def _in_time(self, blocks: Iterator[Placed]) -> Iterator[Samples]:
+    def _without_gaps(self, blocks: Iterator[PositionedBlock]) -> Iterator[Samples]:
         """Fill the gaps between blocks with silence, and drop what comes too early."""
         for position, block in blocks:
             while (gap := position - self._next_sample) > 0:
@@ -92,7 +92,7 @@ class AudioStream:
             if -gap < len(block):
                 yield self._mono(block)[-gap:]
 
-    def _decode(self, container: Container) -> Iterator[Placed]:
+    def _decode(self, container: Container) -> Iterator[PositionedBlock]:
         """The decoder is chosen by content. libsndfile is the faster, but garbles MP3."""
         view, layout = container.view, container.layout
         if not view.size:
@@ -117,10 +117,10 @@ class AudioStream:
 
     def _timed_blocks(
         self, container: Container, sound: soundfile.SoundFile, latest_seek: float = math.inf
-    ) -> Iterator[Placed]:
+    ) -> Iterator[PositionedBlock]:
         with sound:
             timeline = timeline_of(container, sound)
-            self._accept(timeline.rate, sound.channels)
+            self._check_format(timeline.rate, sound.channels)
             start = int(max(min(timeline.stored_sample(self._next_sample), latest_seek), 0))
             end = 0
             for position, block in _sound_blocks(sound, start):
@@ -129,7 +129,7 @@ class AudioStream:
             if end < sound.frames:
                 self.damage = self.damage or CUT_SHORT
 
-    def _flac_blocks(self, container: Container, layout: FlacFile) -> Iterator[Placed]:
+    def _flac_blocks(self, container: Container, layout: FlacFile) -> Iterator[PositionedBlock]:
         """libsndfile while all is well. FFmpeg saves more of a damaged file."""
         with suppress(soundfile.LibsndfileError):
             sound = container.open_sound()
@@ -138,24 +138,24 @@ class AudioStream:
                 return
         self.damage = layout.damage
         with closing(FFmpegReader(container.view)) as reader:
-            self._accept(reader.rate, reader.channels)
+            self._check_format(reader.rate, reader.channels)
             timeline = read_timeline(self.path)
             for position, block in reader.blocks(origin_s=layout.origin / reader.rate):
                 yield from _expanded(timeline, position, block)
             self.damage = reader.damage or self.damage
 
-    def _ogg_blocks(self, container: Container) -> Iterator[Placed]:
+    def _ogg_blocks(self, container: Container) -> Iterator[PositionedBlock]:
         view = container.view
         pages = _indexed(OggPages, self.path, view, self.start_s)
-        if not pages.stretches:
+        if not pages.segments:
             raise UnreadableAudio(UNKNOWN_FORMAT)
-        first, *later = pages.stretches
+        first, *later = pages.segments
         if later or view.size - first.end > MOST_TRAILING_BYTES:
             view = view.cut(range(first.end))
         self.damage = "" if pages.is_finished else CUT_SHORT
         # Of joined Ogg files, libsndfile reads only the first.
         if pages.streams == 1 and later:
-            yield from self._mended_ogg_blocks(container, pages)
+            yield from self._damaged_ogg_blocks(container, pages)
             if self.length:
                 self.damage = CORRUPT
                 return
@@ -171,39 +171,41 @@ class AudioStream:
         if later:
             self.damage = left_out(1 - first.end / later[-1].end)
 
-    def _mended_ogg_blocks(self, container: Container, pages: OggPages) -> Iterator[Placed]:
-        """Each stretch is decoded as a file of its own, and placed by its pages' sample counts."""
+    def _damaged_ogg_blocks(
+        self, container: Container, pages: OggPages
+    ) -> Iterator[PositionedBlock]:
+        """Each segment is decoded as a file of its own, and placed by its pages' sample counts."""
         opening, pre_skip = without_pre_skip(container.view)
         header = (opening, range(len(opening), pages.header_end))
 
-        def opened(stretch: Stretch, end: int) -> soundfile.SoundFile:
-            sound = range(max(stretch.start, pages.header_end), end)
+        def opened(segment: Segment, end: int) -> soundfile.SoundFile:
+            sound = range(max(segment.start, pages.header_end), end)
             return container.open_sound(container.view.cut(*header, sound))
 
         origin = end = 0
-        for stretch in pages.stretches:
-            if not stretch.stamped_pages:
+        for segment in pages.segments:
+            if not segment.timed_pages:
                 continue
             # A page or two between corrupt stretches may not open.
             with suppress(soundfile.LibsndfileError):
-                with opened(stretch, stretch.anchor) as sound:
-                    self._accept(sound.samplerate, sound.channels)
+                with opened(segment, segment.anchor) as sound:
+                    self._check_format(sound.samplerate, sound.channels)
                     scale = sound.samplerate / OPUS_RATE if sound.subtype == "OPUS" else 1
                     decoded = sum(len(block) for _, block in _sound_blocks(sound))
-                start = round(stretch.granule * scale) - decoded
-                if stretch is pages.stretches[0]:
+                start = round(segment.granule * scale) - decoded
+                if segment is pages.segments[0]:
                     origin = start
                 shift = max(origin, round(pre_skip * scale))
                 end = round(pages.last_granule * scale) - shift
                 if end - self._next_sample > LONGEST_GAP_S * self.sample_rate:
                     return
-                with opened(stretch, stretch.end) as sound:
+                with opened(segment, segment.end) as sound:
                     for position, block in _sound_blocks(sound):
                         position += start - shift
                         yield position, block[: max(end - position, 0)]
         yield end, np.empty((0, 1), np.float32)
 
-    def _mpeg_blocks(self, view: View) -> Iterator[Placed]:
+    def _mpeg_blocks(self, view: View) -> Iterator[PositionedBlock]:
         frames = _indexed(MpegFrames, self.path, view, self.start_s)
         if not frames:
             raise UnreadableAudio(UNKNOWN_FORMAT)
@@ -215,7 +217,7 @@ class AudioStream:
             except UnreadableAudio:
                 continue
             with closing(reader):
-                self._accept(reader.rate, reader.channels)
+                self._check_format(reader.rate, reader.channels)
                 for position, block in reader.blocks():
                     unsettled = max(part.settled - part.position - position, 0)
                     yield part.position + position + min(unsettled, len(block)), block[unsettled:]
@@ -223,7 +225,7 @@ class AudioStream:
         if not self.length and not self.start_s and frames.damage:
             raise UnreadableAudio(f"{frames.damage}; convert it to WAV to use that sound anyway")
 
-    def _ffmpeg_blocks(self, view: View) -> Iterator[Placed]:
+    def _ffmpeg_blocks(self, view: View) -> Iterator[PositionedBlock]:
         with closing(FFmpegReader(view)) as reader:
             if reader.format == "mp3":
                 yield from self._mpeg_blocks(view)
@@ -241,11 +243,11 @@ class AudioStream:
                 elif not rest and view.size - end > MOST_TRAILING_BYTES:
                     self.damage = RESERVED_SPACE
                 return
-            self._accept(reader.rate, reader.channels)
+            self._check_format(reader.rate, reader.channels)
             yield from reader.blocks(0 if self.exact else self.start_s)
             self.damage = reader.damage or self.damage
 
-    def _accept(self, sample_rate: int, channels: int) -> None:
+    def _check_format(self, sample_rate: int, channels: int) -> None:
         if not sample_rate or not channels:
             raise UnreadableAudio(UNKNOWN_FORMAT)
         if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
@@ -287,14 +289,14 @@ class ArrayStream(AudioStream):
     def blocks(self) -> Iterator[Samples]:
         if not self.samples.size:
             raise UnreadableAudio("it holds no sound")
-        self._accept(self.sample_rate, self.samples.shape[1])
+        self._check_format(self.sample_rate, self.samples.shape[1])
         for start in range(0, len(self.samples), BLOCK_SAMPLES):
             block = self.samples[start : start + BLOCK_SAMPLES].astype(np.float32, copy=False)
             self.length = start + len(block)
             yield self._mono(block)
 
 
-def _sound_blocks(sound: soundfile.SoundFile, start: int = 0) -> Iterator[Placed]:
+def _sound_blocks(sound: soundfile.SoundFile, start: int = 0) -> Iterator[PositionedBlock]:
     """From the block that holds sample `start`: the channels are mixed block by block."""
     size = BLOCK_SAMPLES // sound.channels
     position = min(start, sound.frames) // size * size if sound.seekable() else 0
@@ -307,7 +309,7 @@ def _sound_blocks(sound: soundfile.SoundFile, start: int = 0) -> Iterator[Placed
         position += len(block)
 
 
-def _expanded(timeline: Timeline, position: int, block: Samples) -> Iterator[Placed]:
+def _expanded(timeline: Timeline, position: int, block: Samples) -> Iterator[PositionedBlock]:
     """The sound between a triggered recording's markers, each piece at its true time."""
     end = position + len(block)
     first, last = timeline.stored.searchsorted([position, end], "right")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Samples = NDArray[np.float32]
 # A block of [sample, channel], after the number of its first sample.
-Placed = tuple[int, Samples]
+PositionedBlock = tuple[int, Samples]
 
 BLOCK_SAMPLES = 1 << 18
 # Playlists are left out: FFmpeg would open the files and addresses that they name.
@@ -33,10 +33,10 @@ FORMATS = "aac,aiff,amr,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv"
 LENGTH_TOLERANCE_S = 0.1
 # Less than a sample at any rate.
 EXACT_S = 5e-7
-# These lose packets without an error, but stamp each with its time, some only loosely.
+# These lose packets without an error, but give each a timestamp, some only a rough one.
 LEAST_GAP_S = {"flac": EXACT_S, "wv": EXACT_S, "ogg": 0.25, "matroska": 0.25, "asf": 0.25}
 # After a seek, a decoder needs some frames to settle.
-RUN_UP_S = 0.5
+PRE_ROLL_S = 0.5
 
 
 class FFmpegReader:
@@ -64,8 +64,8 @@ class FFmpegReader:
     def close(self) -> None:
         self._source.close()
 
-    def blocks(self, seek_s: float = 0, origin_s: float | None = None) -> Iterator[Placed]:
-        """`origin_s` is the stamp of the first sample, where that sample itself may be lost."""
+    def blocks(self, seek_s: float = 0, origin_s: float | None = None) -> Iterator[PositionedBlock]:
+        """`origin_s` is the timestamp of the first sample, where that sample itself may be lost."""
         stream = self._stream
         if self.format == "flac":
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
@@ -74,9 +74,9 @@ class FFmpegReader:
             origin_s = float((stream.start_time or 0) * (stream.time_base or 0))
         else:
             seek_s = 0
-        frames = self._stamped(self._frames(seek_s), origin_s)
+        frames = self._with_losses(self._frames(seek_s), origin_s)
         lost = decoded = 0
-        for (lost_s, *_), alike in groupby(frames, _run):
+        for (lost_s, *_), alike in groupby(frames, _run_key):
             lost = round(lost_s * self.rate)
             for block in self._as_float(frame for _, frame in alike):
                 yield lost + decoded, block
@@ -93,8 +93,8 @@ class FFmpegReader:
 
         stream = self._stream
         try:
-            if seek_s > RUN_UP_S and stream.time_base:
-                ticks = int((seek_s - RUN_UP_S) / stream.time_base)
+            if seek_s > PRE_ROLL_S and stream.time_base:
+                ticks = int((seek_s - PRE_ROLL_S) / stream.time_base)
                 self._source.seek((stream.start_time or 0) + ticks, stream=stream)
                 yield None
             for packet in self._source.demux(stream):
@@ -108,7 +108,7 @@ class FFmpegReader:
         except av.FFmpegError as error:
             self.damage = f"{STOPPED_EARLY}: {error.strerror}"
 
-    def _stamped(
+    def _with_losses(
         self, frames: Iterator["av.AudioFrame | None"], origin_s: float | None
     ) -> Iterator[tuple[float, "av.AudioFrame"]]:
         """Each frame, after the seconds of sound that were lost before it."""
@@ -122,13 +122,13 @@ class FFmpegReader:
             time_s = frame.time or 0.0
             gap_s = 0 if expected_s is None else time_s - expected_s
             if gap_s > longest_gap_s or (self.format == "flac" and gap_s < -EXACT_S):
-                # Its stamp is garbled.
+                # Its timestamp is garbled.
                 self.damage = CORRUPT
                 continue
             if gap_s > (EXACT_S if follows_failure else usual_gap_s):
                 lost_s, self.damage = lost_s + gap_s, CORRUPT
             elif self.damage and self.format != "mov":
-                # In a damaged file, losses too small to tell from loose stamps must not add up.
+                # In a damaged file, losses too small to tell from rough timestamps must not add up.
                 time_s -= gap_s
             expected_s, follows_failure = time_s + frame.samples / frame.rate, False
             yield lost_s, frame
@@ -151,7 +151,7 @@ class FFmpegReader:
         return float((self._stream.duration or 0) * (self._stream.time_base or 0))
 
 
-def _run(placed: tuple[float, "av.AudioFrame"]) -> tuple[float, int, str, int]:
+def _run_key(item: tuple[float, "av.AudioFrame"]) -> tuple[float, int, str, int]:
     """Frames are converted in runs. Joined MP3s change their rate or channels midway."""
-    lost_s, frame = placed
+    lost_s, frame = item
     return lost_s, frame.rate, frame.format.name, frame.layout.nb_channels

@@ -64,7 +64,7 @@ def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -
     except OSError:
         if not ancestors:
             raise
-        return [folder] * lists_failures
+        return [folder] if lists_failures else []
     found = []
     for entry in entries:
         if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:

@@ -17,18 +17,18 @@ RATE_BYTES = {12: 1, 13: 2, 14: 2}
 
 
 class Frame(NamedTuple):
-    """`form` holds the header's bits that all frames of a file share."""
+    """`format` holds the header's bits that all frames of a file share."""
 
     first_sample: int
     samples: int
-    form: tuple[int, ...]
+    format: tuple[int, ...]
 
 
 class FlacFile:
     """`origin` is the first frame's own count of samples, which is 0 unless it was cut out."""
 
     def __init__(self, view: View) -> None:
-        self._view = self._mended = view
+        self._view = self._repaired = view
         self.chunks: list[Chunk] = []
         self.damage = ""
         position = 4
@@ -46,8 +46,8 @@ class FlacFile:
         if first:
             self._measure(position, first)
 
-    def mended(self) -> View:
-        return self._mended
+    def repaired(self) -> View:
+        return self._repaired
 
     def _measure(self, start: int, first: Frame) -> None:
         view = self._view
@@ -55,7 +55,7 @@ class FlacFile:
         is_reserved = end < view.size
         if is_reserved:
             # The last frame may itself end in zeros.
-            self._mended = view = view.cut(range(end + MOST_TRAILING_BYTES))
+            self._repaired = view = view.cut(range(end + MOST_TRAILING_BYTES))
         last = self._last_frame(start, end, first)
         if not last:
             return
@@ -68,7 +68,7 @@ class FlacFile:
         self.damage = CUT_SHORT if is_cut else WRONG_SIZE
         if is_reserved:
             self.damage += f"; {RESERVED_SPACE}"
-        self._mended = view.patched(TOTAL_AT, (field - stated + total).to_bytes(5))
+        self._repaired = view.patched(TOTAL_AT, (field - stated + total).to_bytes(5))
 
     def _last_frame(self, start: int, end: int, first: Frame) -> Frame | None:
         """Compressed sound can look like one header, but not like two in sequence."""
@@ -77,7 +77,7 @@ class FlacFile:
             later: dict[int, Frame] = {}
             for match in reversed(list(SYNC.finditer(tail))):
                 frame = self._frame(tail[match.start() : match.start() + LONGEST_HEADER])
-                if frame and frame.form == first.form:
+                if frame and frame.format == first.format:
                     if following := later.get(frame.first_sample + frame.samples):
                         return following
                     later[frame.first_sample] = frame

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from birdnd.audio.container import open_container
-from birdnd.audio.sites import Filed, sites_of
+from birdnd.audio.sites import SiteClues, sites_of
 from birdnd.audio.times import NamedTime, fixed_zone, time_in_name, times_in_header
 from birdnd.errors import InputError, suggestion
 
 # A recorder may name its file a moment before it starts.
-SLACK_S = 2
+TOLERANCE_S = 2
 UNIX_EPOCH_YEAR = 1970
 # Other clocks start in these years when they are not set.
 FACTORY_YEARS = (1980, 2000)
@@ -43,26 +43,26 @@ def origins_of(
 ) -> dict[str, Origin]:
     """`paths` are by their name below the input folder."""
     read = {name: _read(path, name, zone, time_from) for name, path in paths.items()}
-    sites = sites_of([filed for _, filed in read.values()])
+    sites = sites_of([clues for _, clues in read.values()])
     return {
         name: origin._replace(site=origin.site or site)
         for (name, (origin, _)), site in zip(read.items(), sites, strict=True)
     }
 
 
-def _read(path: Path, name: str, zone: tzinfo | None, time_from: str) -> tuple[Origin, Filed]:
+def _read(path: Path, name: str, zone: tzinfo | None, time_from: str) -> tuple[Origin, SiteClues]:
     """The origin has a site only if the header names one."""
-    stamps: list[datetime] = []
+    header_times: list[datetime] = []
     site = ""
     with suppress(OSError), open_container(path) as container:
-        stamps = times_in_header(container)
+        header_times = times_in_header(container)
         # GUANO has no standard field for it, so any namespace will do.
         fields = container.guano.items()
         site = next((value for key, value in fields if key.split("|")[-1] == "Site Name"), "")
     named = time_in_name(path)
-    written = [*stamps, named.time] if named else stamps
-    filed = Filed(PurePosixPath(name).parts[:-1], named.prefix if named else "", written)
-    start, note = _start(stamps, named, zone, time_from)
+    written = [*header_times, named.time] if named else header_times
+    clues = SiteClues(PurePosixPath(name).parts[:-1], named.prefix if named else "", written)
+    start, note = _start(header_times, named, zone, time_from)
     if start and zone:
         if not start.tzinfo:
             start = start.replace(tzinfo=zone)
@@ -70,23 +70,23 @@ def _read(path: Path, name: str, zone: tzinfo | None, time_from: str) -> tuple[O
                 doubt = "it starts while the clocks change, so the earlier offset was assumed"
                 note = "; ".join(filter(None, (note, doubt)))
         start = start.astimezone(UTC).astimezone(zone)
-    return Origin(start, site, note), filed
+    return Origin(start, site, note), clues
 
 
 def _start(
-    stamps: list[datetime], named: NamedTime | None, zone: tzinfo | None, time_from: str
+    header_times: list[datetime], named: NamedTime | None, zone: tzinfo | None, time_from: str
 ) -> tuple[datetime | None, str]:
-    header = min(stamps, key=lambda stamp: stamp.year <= UNIX_EPOCH_YEAR, default=None)
-    for other in [*stamps, named.time] if named else stamps:
-        if header and not header.tzinfo and _apart_s(header, other) <= SLACK_S:
+    header = min(header_times, key=lambda time: time.year <= UNIX_EPOCH_YEAR, default=None)
+    for other in [*header_times, named.time] if named else header_times:
+        if header and not header.tzinfo and _apart_s(header, other) <= TOLERANCE_S:
             header = header.replace(tzinfo=other.tzinfo)
     start, note = header or (named.time if named else None), ""
     if header and named:
         name = named.time
         # The name may be in the recorder's time, or have been changed to local time.
         readings = (name, name.replace(tzinfo=name.tzinfo or zone))
-        if min(_apart_s(header, each) for each in readings) >= named.step_s + SLACK_S:
-            start, note = _settled(header, name, time_from)
+        if min(_apart_s(header, each) for each in readings) >= named.step_s + TOLERANCE_S:
+            start, note = _choose(header, name, time_from)
         elif not header.microsecond and _apart_s(header, name) < 1:
             start = header.replace(microsecond=name.microsecond)
     if start and start.year == UNIX_EPOCH_YEAR:
@@ -94,7 +94,7 @@ def _start(
     return start, note
 
 
-def _settled(header: datetime, name: datetime, time_from: str) -> tuple[datetime, str]:
+def _choose(header: datetime, name: datetime, time_from: str) -> tuple[datetime, str]:
     """Choose between two times that disagree."""
     note = f"name and header disagree: the name says {_shown(name)}, the header {_shown(header)}"
     if _was_never_set(header, name):

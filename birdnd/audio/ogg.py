@@ -1,4 +1,4 @@
-"""The intact stretches of an Ogg file. Each page has a checksum, a number and a sample count."""
+"""The intact segments of an Ogg file. Each page has a checksum, a number and a sample count."""
 
 import struct
 import zlib
@@ -15,21 +15,21 @@ ANCHOR_PAGES = 3
 
 
 @dataclass
-class Stretch:
+class Segment:
     """Pages in sequence. The sound up to byte `anchor` ends at the sample count `granule`."""
 
     start: int
     end: int
     anchor: int = 0
     granule: int = 0
-    stamped_pages: int = 0
+    timed_pages: int = 0
 
 
 class OggPages:
-    """The first stretch holds the codec's header, which ends at `header_end`."""
+    """The first segment holds the codec's header, which ends at `header_end`."""
 
     def __init__(self, view: View) -> None:
-        self.stretches: list[Stretch] = []
+        self.segments: list[Segment] = []
         self.header_end = self.streams = self.last_granule = self.last_page_samples = 0
         self.is_finished = False
         expected: dict[int, int] = {}
@@ -47,20 +47,20 @@ class OggPages:
             end = position + len(page)
             # A capture of a live stream begins at any page number.
             in_sequence = flags & BEGINS_STREAM or in_header or expected.get(serial) == number
-            follows = self.stretches and self.stretches[-1].end == position
+            follows = self.segments and self.segments[-1].end == position
             if not (follows and in_sequence):
-                self.stretches.append(Stretch(position, end))
-            stretch = self.stretches[-1]
-            stretch.end = position = end
-            in_header = in_header and granule <= 0 and len(self.stretches) == 1
+                self.segments.append(Segment(position, end))
+            segment = self.segments[-1]
+            segment.end = position = end
+            in_header = in_header and granule <= 0 and len(self.segments) == 1
             if in_header and not granule:
                 self.header_end = end
             if granule > self.last_granule:
                 self.last_page_samples, self.last_granule = granule - self.last_granule, granule
             # The last page's count leaves out padding of unknown length, so it is no anchor.
-            if granule > 0 and not flags & ENDS_STREAM and stretch.stamped_pages < ANCHOR_PAGES:
-                stretch.anchor, stretch.granule = end, granule
-                stretch.stamped_pages += 1
+            if granule > 0 and not flags & ENDS_STREAM and segment.timed_pages < ANCHOR_PAGES:
+                segment.anchor, segment.granule = end, granule
+                segment.timed_pages += 1
             self.streams += bool(flags & BEGINS_STREAM or serial not in expected)
             self.is_finished = bool(flags & ENDS_STREAM)
             expected[serial] = number + 1

@@ -35,7 +35,8 @@ class Dialect:
     name_bytes: int = 4
     size_bytes: int = 4
     alignment: int = 2
-    size_counts_header: bool = False
+    # Wave64's sizes include this many bytes of the chunk's own header.
+    counted_header: int = 0
     sound: bytes = b"data"
     lead_in: int = 0
 
@@ -52,7 +53,7 @@ CAF = Dialect("big", first_chunk=8, size_bytes=8, alignment=1, lead_in=4)
 DIALECTS = {
     **dict.fromkeys((b"RIFF", b"RF64", b"BW64"), WAV),
     b"RIFX": Dialect("big"),
-    b"riff": Dialect("little", 40, 16, 8, alignment=8, size_counts_header=True),
+    b"riff": Dialect("little", 40, 16, 8, alignment=8, counted_header=24),
     b"FORM": Dialect("big", sound=b"SSND", lead_in=8),
     b"caff": CAF,
 }
@@ -74,7 +75,7 @@ class ChunkedFile:
                 break
             self.chunks.append(chunk)
 
-    def mended(self) -> View:
+    def repaired(self) -> View:
         """The file up to the end of its sound, with sizes as true as their fields can hold."""
         if not self.sound or not (self.damage or self._confuses_decoders):
             return self._view
@@ -89,10 +90,11 @@ class ChunkedFile:
             for index, size in enumerate(sizes):
                 view = patch(ds64.start + 8 * index, size, 8)
             return view
-        header = dialect.header_bytes * dialect.size_counts_header
-        view = patch(sound.start - dialect.size_bytes, sound.size + header)
+        view = patch(sound.start - dialect.size_bytes, sound.size + dialect.counted_header)
         if dialect is not CAF:
-            view = patch(dialect.name_bytes, sound.end - dialect.header_bytes + header)
+            view = patch(
+                dialect.name_bytes, sound.end - dialect.header_bytes + dialect.counted_header
+            )
         if common := self._named(b"COMM"):
             frames = max(sound.size - dialect.lead_in, 0) // self._frame_bytes()
             view = patch(common.start + 2, frames)
@@ -113,7 +115,7 @@ class ChunkedFile:
             if len(header) < dialect.header_bytes or not CHUNK_NAME.match(header):
                 return
             size = dialect.number(header[dialect.name_bytes :])
-            size = max(size - len(header) * dialect.size_counts_header, 0)
+            size = max(size - dialect.counted_header, 0)
             chunk = Chunk(header[:4], position + len(header), size)
             yield chunk
             position = chunk.end + -size % dialect.alignment
@@ -134,9 +136,8 @@ class ChunkedFile:
             # RF64 keeps the size here.
             stated = stated._replace(size=dialect.number(view.at(ds64.start + 8, 8)))
         first = stated.start + dialect.lead_in
-        if stated.end == view.size:
-            return stated
-        if first < stated.end < view.size and view.size - stated.end <= MOST_TRAILING_BYTES:
+        trailing = view.size - stated.end
+        if trailing == 0 or (first < stated.end and 0 < trailing <= MOST_TRAILING_BYTES):
             return stated
         end = view.content_end(min(max(stated.end, first), view.size))
         if stated.end > view.size:
@@ -184,7 +185,7 @@ class ChunkedFile:
         """Whether too large a size is the writer's doing, and no sign of a cut."""
         dialect, size = self.dialect, self._view.size
         whole = dialect.number(self._view.at(dialect.name_bytes, dialect.size_bytes))
-        whole += dialect.header_bytes * (not dialect.size_counts_header)
+        whole += dialect.header_bytes - dialect.counted_header
         # Frontier Labs' recorders gave the size of the whole file. Streams give the most they can.
         limit = 256**dialect.size_bytes
         is_placeholder = any(0 <= top - stated.size <= 4096 for top in (limit // 2, limit))
@@ -198,4 +199,6 @@ class ChunkedFile:
             return field(chunk, 12, 2) or 1
         if chunk := self._named(b"COMM"):
             return field(chunk, 0, 2) * -(-field(chunk, 6, 2) // 8) or 1
-        return (field(chunk, 16, 4) if (chunk := self._named(b"desc")) else 0) or 1
+        if chunk := self._named(b"desc"):
+            return field(chunk, 16, 4) or 1
+        return 1

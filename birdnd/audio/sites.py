@@ -22,7 +22,7 @@ PREFIX_ENDING = re.compile(r"(?:_0\+1_|__[01]__|(?:^|_)S)$")
 SEPARATORS = "_-. "
 
 
-class Filed(NamedTuple):
+class SiteClues(NamedTuple):
     """A recording's folders below the input, what its name has before the time, and the start
     times that its name and header give."""
 
@@ -31,7 +31,7 @@ class Filed(NamedTuple):
     times: Sequence[datetime]
 
 
-def sites_of(recordings: Sequence[Filed]) -> list[str]:
+def sites_of(recordings: Sequence[SiteClues]) -> list[str]:
     """Each one's folders, less their dates.
 
     Recorders that share a folder may have stood far apart, so there the prefix counts too.
@@ -44,18 +44,18 @@ def sites_of(recordings: Sequence[Filed]) -> list[str]:
         for level, folder in enumerate(each.folders)
         if each.times and folder.isdigit() and level not in own and not FULL_DATE.search(folder)
     }
-    placed = [
-        _placed(each, {level for level in own if each.folders[:level] not in numbered})
+    parts = [
+        _folder_and_prefix(each, {level for level in own if each.folders[:level] not in numbered})
         for each, own in zip(recordings, dates, strict=True)
     ]
-    recorders = Counter(folder for folder, prefix in set(placed) if prefix)
+    recorders = Counter(folder for folder, prefix in set(parts) if prefix)
     return [
         f"{folder}/{prefix}" if folder and prefix and recorders[folder] > 1 else folder or prefix
-        for folder, prefix in placed
+        for folder, prefix in parts
     ]
 
 
-def _own_dates(recording: Filed) -> set[int]:
+def _own_dates(recording: SiteClues) -> set[int]:
     """The levels whose folder is named after the recording's own year, month or day."""
     # A night's folder has the date of its evening, and UTC's date can be a day ahead.
     days = [time + timedelta(days=shift) for time in recording.times for shift in (-1, 0, 1)]
@@ -64,13 +64,13 @@ def _own_dates(recording: Filed) -> set[int]:
     for level, folder in enumerate(recording.folders):
         forms = OWN_DATES + below if folder[0].isdigit() else ()
         form = next((each for each in forms for day in days if folder == day.strftime(each)), "")
-        below = BELOW_A_YEAR if form == "%Y" else BELOW_A_MONTH * form.endswith("%m")
+        below = BELOW_A_YEAR if form == "%Y" else BELOW_A_MONTH if form.endswith("%m") else ()
         if form:
             levels.add(level)
     return levels
 
 
-def _placed(recording: Filed, dates: Collection[int]) -> tuple[str, str]:
+def _folder_and_prefix(recording: SiteClues, dates: Collection[int]) -> tuple[str, str]:
     prefix = PREFIX_ENDING.sub("", recording.prefix).strip(SEPARATORS)
     parts: list[str] = []
     for level, folder in enumerate(recording.folders):
@@ -83,5 +83,5 @@ def _placed(recording: Filed, dates: Collection[int]) -> tuple[str, str]:
         if dated := FULL_DATE.search(folder):
             around = (folder[: dated.start()], folder[dated.end() :])
             folder = "_".join(filter(None, (each.strip(SEPARATORS) for each in around)))
-        parts += [folder] * bool(folder)
-    return "/".join(parts), prefix
+        parts.append(folder)
+    return "/".join(filter(None, parts)), prefix

@@ -47,7 +47,7 @@ AUDIOMOTH = re.compile(
     rf"Recorded at {_CLOCK} (?P<day>\d\d)/(?P<month>\d\d)/(?P<year>\d{{4}})"
     r"(?: \((?P<zone>UTC[^)]*)\))?"
 )
-STAMP = re.compile(
+TIMESTAMP = re.compile(
     r"(?P<year>\d{4})\D?(?P<month>\d\d)\D?(?P<day>\d\d)[T _]?(?P<hour>\d\d)\D?(?P<minute>\d\d)"
     r"(?:[-:._ ]?(?P<second>\d\d))?(?:[.,](?P<fraction>\d+))? ?(?P<zone>Z|[+-][\d:]+)?"
 )
@@ -84,15 +84,12 @@ def time_in_name(path: PurePath) -> NamedTime | None:
     for pattern in IN_NAMES:
         for match in pattern.finditer(stem):
             fields = match.groupdict()
+            ending = fields["zone"] or ""
             # Outside ISO 8601, an ending such as -01 counts the parts of a recording.
-            if re.fullmatch(r"-\d\d", fields["zone"] or "") and fields.get("between") != "T":
-                fields["zone"] = None
+            is_part = re.fullmatch(r"-\d\d", ending)
             # In 0500-0600, the second number is when the recording ends.
-            if (
-                "second" not in fields
-                and fields["between"] != "T"
-                and (fields["zone"] or "").startswith("-")
-            ):
+            is_end_time = ending.startswith("-") and "second" not in fields
+            if (is_part or is_end_time) and fields.get("between") != "T":
                 fields["zone"] = None
             # Recorders pack their times and count to 24, so AM there is the start of a unit's name.
             if match.end("hour") == match.start("minute"):
@@ -106,10 +103,10 @@ def time_in_name(path: PurePath) -> NamedTime | None:
 def times_in_header(container: Container) -> list[datetime]:
     """In falling order of trust."""
     matches = (
-        STAMP.match(container.guano.get("Timestamp", "")),
+        TIMESTAMP.match(container.guano.get("Timestamp", "")),
         AUDIOMOTH.search(container.comment),
-        STAMP.match(container.wamd.get(WAMD_TIMESTAMP, b"").decode(errors="replace")),
-        STAMP.match(container.chunk(b"bext")[BEXT_TIMESTAMP].decode(errors="replace")),
+        TIMESTAMP.match(container.wamd.get(WAMD_TIMESTAMP, b"").decode(errors="replace")),
+        TIMESTAMP.match(container.chunk(b"bext")[BEXT_TIMESTAMP].decode(errors="replace")),
     )
     return [time for match in matches if match and (time := _time(match.groupdict()))]
 
@@ -119,9 +116,10 @@ def _time(fields: dict[str, str | None]) -> datetime | None:
     year, month, day, hour, minute, second = (
         int(fields.get(key) or 0) for key in ("year", "month", "day", "hour", "minute", "second")
     )
-    year += 2000 * (len(fields["year"] or "") == 2)
+    if len(fields["year"] or "") == 2:
+        year += 2000
     if (half := fields.get("half")) and 1 <= hour <= 12:
-        hour = hour % 12 + 12 * (half.upper() == "PM")
+        hour = hour % 12 + (12 if half.upper() == "PM" else 0)
     # 24:00:00 is the end of the day.
     if not 1900 <= year < 2100 or max(minute, second) > 59 or (hour, minute, second) > (24, 0, 0):
         return None

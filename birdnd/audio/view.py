@@ -1,4 +1,4 @@
-"""Showing a decoder a mended file, without copying or changing the real one."""
+"""Showing a decoder a repaired file, without copying or changing the real one."""
 
 import os
 from bisect import bisect_right
@@ -51,7 +51,8 @@ class View:
         for part in self._between(position, position + size):
             if isinstance(part, range):
                 self._file.seek(part.start)
-            pieces.append(self._file.read(len(part)) if isinstance(part, range) else part)
+                part = self._file.read(len(part))
+            pieces.append(part)
         return b"".join(pieces)
 
     def read(self, size: int) -> bytes:

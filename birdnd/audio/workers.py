@@ -19,7 +19,9 @@ def core_count() -> int:
     """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(allowed or 1, int(asked) if asked.isdecimal() and int(asked) else allowed or 1)
+    if asked.isdecimal() and int(asked):
+        return min(allowed or 1, int(asked))
+    return allowed or 1
 
 
 def in_parallel(

@@ -59,7 +59,7 @@ class Annotations:
             )
 
 
-class _Claim(NamedTuple):
+class _Match(NamedTuple):
     """Selections for one recording. `agrees` if its folder is the one that their table implies."""
 
     agrees: bool
@@ -89,29 +89,29 @@ def read_annotations(
         if kind in NOT_ANNOTATIONS or (kind in BARE and not index.beside(path))
     }
     files = {path: kind for path, kind in files.items() if path not in unused}
-    read, columns, as_stored = _read_all(files, index, label_column, must_exist)
+    read, columns, in_stored_time = _read_all(files, index, label_column, must_exist)
     found = Annotations(origin=_origin(len(files), columns), unused=unused)
 
-    claims: dict[Path, list[_Claim]] = defaultdict(list)
+    matches: dict[Path, list[_Match]] = defaultdict(list)
     for table in files:
         for name, selections in _by_file(table, read[table], channel).items():
             recording = index.named(name, table) if name else index.beside(table)
             origin = name or f"the recording of {table}"
             if recording:
                 agrees = folder_agrees(recording, name, table)
-                if table in as_stored:
+                if table in in_stored_time:
                     selections = _in_true_time(selections, recording)
-                claims[recording].append(_Claim(agrees, table, origin, selections))
+                matches[recording].append(_Match(agrees, table, origin, selections))
             elif selections:
                 found.missing.append(origin)
-    for recording in (path for path in recordings if path in claims):
-        agreeing = {claim.table.name for claim in claims[recording] if claim.agrees}
-        for claim in claims[recording]:
-            if claim.agrees or claim.table.name not in agreeing:
-                found.selections.setdefault(recording, []).extend(claim.selections)
-            elif claim.selections:
+    for recording in (path for path in recordings if path in matches):
+        agreeing = {match.table.name for match in matches[recording] if match.agrees}
+        for match in matches[recording]:
+            if match.agrees or match.table.name not in agreeing:
+                found.selections.setdefault(recording, []).extend(match.selections)
+            elif match.selections:
                 # Tables repeat their names as recordings do, so this one's recording is missing.
-                found.missing.append(claim.origin)
+                found.missing.append(match.origin)
     if bare := [path.name for path in recordings if path not in found.selections]:
         found.notes.append(not_used("Recordings that no annotation file covers", bare))
     return found
@@ -143,7 +143,7 @@ def _read_all(
     for path, kind in files.items():
         if table := tables.get(path):
             read[path] = table.selections(columns.get(path))
-            if table.runs_on:
+            if table.may_span_files:
                 read[path] = within_recordings(path, read[path], _joined_files(path), index)
         elif kind is Kind.SOUNDSCAPES:
             read[path] = read_soundscape_labels(path)
@@ -155,8 +155,8 @@ def _read_all(
             f"{blank} has no labels, and no other table has any. Put them in a column named "
             "Species, or name their column with data.label_column=."
         )
-    as_stored = {path for path, table in tables.items() if table.as_stored}
-    return read, columns, as_stored | {path for path, kind in files.items() if kind in TRACKS}
+    in_stored_time = {path for path, table in tables.items() if table.in_stored_time}
+    return read, columns, in_stored_time | {path for path, kind in files.items() if kind in TRACKS}
 
 
 def _origin(count: int, columns: dict[Path, str]) -> str:

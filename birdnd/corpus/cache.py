@@ -161,7 +161,7 @@ class FrameCache:
             ) from error
 
     def _key(self, path: Path, content: str) -> str:
-        return content + " whole" * (bool(self.channel) and path in self._whole)
+        return f"{content} whole" if self.channel and path in self._whole else content
 
     def _frames_path(self, index: sqlite3.Connection) -> Path:
         (generation,) = index.execute("PRAGMA user_version").fetchone()

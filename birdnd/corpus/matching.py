@@ -53,7 +53,7 @@ def _is_copy(recording: Path, original: Path) -> bool:
     )
 
 
-class _Namesakes:
+class _SameNamed:
     """Recordings of one name. They are grouped by folder once, however many tables ask."""
 
     def __init__(self) -> None:
@@ -108,8 +108,8 @@ class RecordingIndex:
     def __init__(self, recordings: Sequence[Path], kept_apart: Path | None = None) -> None:
         self._kept_apart = kept_apart and kept_apart.resolve()
         self._holds_recordings = cache(_holds_recordings)
-        self._by_name: dict[str, _Namesakes] = defaultdict(_Namesakes)
-        self._by_id: dict[str, _Namesakes] = defaultdict(_Namesakes)
+        self._by_name: dict[str, _SameNamed] = defaultdict(_SameNamed)
+        self._by_id: dict[str, _SameNamed] = defaultdict(_SameNamed)
         for path in recordings:
             for name in {path.name, path.stem}:
                 self._by_name[_key(name)].paths.append(path)
@@ -124,17 +124,17 @@ class RecordingIndex:
         """The recording that a table names by a path on any system, or by Kaggle's short id."""
         *folders, base = map(_key, re.split(r"[\\/]", name))
         is_foreign = partial(self._is_of_another_site, name=name, table=table)
-        namesakes = self._by_name.get(base) or self._by_id.get(base)
+        same_named = self._by_name.get(base) or self._by_id.get(base)
         # The audio may have been converted since the table was made.
         converted = self._by_name.get(base.rpartition(".")[0]) if is_audio_name(base) else None
-        if namesakes and converted and len(converted.paths) > len(namesakes.paths):
-            for each in (namesakes, converted):
+        if same_named and converted and len(converted.paths) > len(same_named.paths):
+            for each in (same_named, converted):
                 with suppress(InputError):
                     found = each.nearest(folders, table, is_foreign)
                     if found and folder_agrees(found, name, table):
                         return found
-        namesakes = namesakes or converted
-        return namesakes.nearest(folders, table, is_foreign) if namesakes else None
+        same_named = same_named or converted
+        return same_named.nearest(folders, table, is_foreign) if same_named else None
 
     def beside(self, table: Path) -> Path | None:
         """The recording that a table is named after, as x.wav is by x.Table.1.selections.txt."""

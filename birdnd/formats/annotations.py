@@ -23,7 +23,7 @@ SLIVER = "?sliver"
 
 
 class Selection(NamedTuple):
-    """`file` is the recording as the table names it. It and `channel` may be left unsaid."""
+    """`file` is the recording as the table names it. It and `channel` are optional."""
 
     start_s: float
     end_s: float

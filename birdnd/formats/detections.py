@@ -101,7 +101,7 @@ class DetectionsWriter(CsvWriter):
     def __init__(self, file: TextIO, with_reason: bool = False) -> None:
         header = ["file", "start_s", "end_s", "species", "score"]
         header += ["common_name", "scientific_name", "time", "site"]
-        super().__init__(file, header + ["reason"] * with_reason)
+        super().__init__(file, [*header, "reason"] if with_reason else header)
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
         for each in detections:

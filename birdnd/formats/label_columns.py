@@ -30,7 +30,7 @@ MEASUREMENT = re.compile(
     r"(time|file|path|date|clock|hour|sample).*|.*(file|filename|filepath|offset|hz|hzms))?"
 )
 # What people note beside the species.
-ASIDE = re.compile(
+OTHER_FIELD = re.compile(
     r"note|comment|remark|quality|confiden|certain|score|rating|type|behavio|sex|^age$|stage|"
     r"observer|annotator|analyst|review|verif|valid|check|initials|author|recordist|recorder|"
     r"site|locat|station|habitat|weather|date|time|distance|overlap|individual|count|background"
@@ -56,7 +56,7 @@ class _Column:
         return [cell for path in paths or self.cells for cell in self.cells.get(path, ()) if cell]
 
     def names_species(self) -> bool:
-        is_like = bool(re.search("species|taxon", self.key)) and not ASIDE.search(self.key)
+        is_like = bool(re.search("species|taxon", self.key)) and not OTHER_FIELD.search(self.key)
         return self.key in _SPECIES_KEYS or (is_like and self._has_words())
 
     def is_known(self) -> bool:
@@ -69,7 +69,7 @@ class _Column:
         values = self.values(paths)
         if 2 * sum(bool(KIND_OF_SOUND.fullmatch(value)) for value in values) > len(values):
             return False
-        return self.is_known() or (self._has_words() and not ASIDE.search(self.key))
+        return self.is_known() or (self._has_words() and not OTHER_FIELD.search(self.key))
 
     def _has_words(self) -> bool:
         return not all(map(NUMBER.fullmatch, chain.from_iterable(self.cells.values())))
@@ -101,16 +101,18 @@ def choose_label_columns(
     best = _best(columns)
     if not best.is_known() and any(table.find("Species") for table in tables):
         # Its author meant to put the species there, and has not yet.
-        raise _question([best])
+        raise _which_column_error([best])
     if best.key not in _SPECIES_KEYS and (
-        richer := [column for column in columns if _says_more(column, best)]
+        richer := [column for column in columns if _looks_more_like_labels(column, best)]
     ):
-        raise _question([*richer, best])
+        raise _which_column_error([*richer, best])
     chosen = {}
     labels = set(filter(is_species, best.values()))
     likely = [column for column in columns if column.may_hold_labels()]
     for table in tables:
-        column = best if table.path in best.cells else _stand_in(table, best, labels, likely)
+        column = (
+            best if table.path in best.cells else _equivalent_column(table, best, labels, likely)
+        )
         if column:
             chosen[table.path] = str(table.find(column.name))
     return chosen
@@ -152,7 +154,7 @@ def _best(columns: Sequence[_Column]) -> _Column:
         # Kinds of sound are labels too, in a study of one species.
         choices = known + likely
         if len(choices) != 1:
-            raise _question(choices or columns)
+            raise _which_column_error(choices or columns)
         return choices[0]
 
     def rank(column: _Column) -> tuple[int, ...]:
@@ -162,7 +164,7 @@ def _best(columns: Sequence[_Column]) -> _Column:
 
     best = max(likely, key=rank)
     if rivals := [column for column in likely if column is not best and _is_rival(column, best)]:
-        raise _question([best, *rivals])
+        raise _which_column_error([best, *rivals])
     return best
 
 
@@ -180,7 +182,7 @@ def _is_rival(other: _Column, best: _Column) -> bool:
     return not best.names_species() and 2 * count > best_count and len(set(other.values())) > 1
 
 
-def _says_more(other: _Column, best: _Column) -> bool:
+def _looks_more_like_labels(other: _Column, best: _Column) -> bool:
     """Whether a column that was passed over has more the look of labels than the one chosen."""
     shared = [path for path in best.cells if path in other.cells]
     if all(other.cells[path] == best.cells[path] for path in shared):
@@ -190,11 +192,11 @@ def _says_more(other: _Column, best: _Column) -> bool:
         return False
     fuller, more_varied = len(values) - len(best_values), len(set(values)) - len(set(best_values))
     # A "Sound type" may well be the species.
-    is_aside = bool(ASIDE.search(other.key.replace("type", "")))
+    is_other_field = bool(OTHER_FIELD.search(other.key.replace("type", "")))
     if best.key == "annotation":
         # Raven offers this column for the label, so remarks beside it raise no doubt.
-        return more_varied > 0 and not is_aside
-    return fuller > 0 or more_varied > 0 or (fuller == more_varied == 0 and not is_aside)
+        return more_varied > 0 and not is_other_field
+    return fuller > 0 or more_varied > 0 or (fuller == more_varied == 0 and not is_other_field)
 
 
 def _is_only_a_sound(value: str) -> bool:
@@ -202,7 +204,7 @@ def _is_only_a_sound(value: str) -> bool:
     return all(map(KIND_OF_SOUND.fullmatch, value.split()))
 
 
-def _stand_in(
+def _equivalent_column(
     table: Table, best: _Column, labels: set[str], likely: Sequence[_Column]
 ) -> _Column | None:
     """The column in which a table has the same labels as the others have in `best`."""
@@ -221,7 +223,7 @@ def _stand_in(
     return None
 
 
-def _question(columns: Sequence[_Column]) -> InputError:
+def _which_column_error(columns: Sequence[_Column]) -> InputError:
     paths = list(dict.fromkeys(path for column in columns for path in column.cells))
     return InputError(
         f"Which column of {_first_of(paths)} holds the species? There is "

@@ -23,17 +23,17 @@ FILES = (
 
 @dataclass(frozen=True)
 class SelectionTable:
-    """`files` has each row's recording, where the table says. `runs_on` marks a Raven table that
-    names recordings but has no offsets, so that its times may run along several of them.
-    `as_stored` marks the times of a program that knows nothing of triggers and time expansion.
+    """`files` has each row's recording, where the table says. `may_span_files` marks a Raven table
+    that names recordings but has no offsets, so that its times may run along several of them.
+    `in_stored_time` marks the times of a program that knows nothing of triggers and time expansion.
     """
 
     table: Table
     starts: list[float]
     ends: list[float]
     files: list[str]
-    runs_on: bool
-    as_stored: bool
+    may_span_files: bool
+    in_stored_time: bool
 
     def selections(self, label_column: str | None) -> list[Selection]:
         table = self.table
@@ -55,8 +55,8 @@ class SelectionTable:
         for each, last in zip(list(selections), end_files, strict=True):
             if last and each.file and PureWindowsPath(last).name != PureWindowsPath(each.file).name:
                 # It runs on into the next recording by an unknown amount, which is then not nocall.
-                start_s = each.start_s if self.runs_on else 0
-                end_s = each.end_s if self.runs_on else each.end_s - each.start_s
+                start_s = each.start_s if self.may_span_files else 0
+                end_s = each.end_s if self.may_span_files else each.end_s - each.start_s
                 selections.append(Selection(start_s, end_s, "", last, each.channel))
         # Raven repeats a selection for every view.
         return list(dict.fromkeys(selections))
@@ -71,14 +71,16 @@ def read_selection_table(
     refuse_verdicts(table)
     is_ravens = bool(table.find(*RAVEN_BEGINS))
     is_warblers = bool(table.find("selec", "sound.files"))
-    as_stored = is_ravens or is_warblers or table is not whole
+    in_stored_time = is_ravens or is_warblers or table is not whole
     if is_warblers or "Begin.Time..s." in table.cells:
         # R writes NA for an empty cell.
         table = Table(path, table.cells.replace("NA", ""))
     files = list(map(from_inert, _files(table, is_ravens, is_recording)))
     starts, ends, is_placed = read_spans(table, any(files))
-    runs_on = is_ravens and any(files) and not is_placed
-    return SelectionTable(table, starts.tolist(), ends.tolist(), files, runs_on, as_stored)
+    may_span_files = is_ravens and any(files) and not is_placed
+    return SelectionTable(
+        table, starts.tolist(), ends.tolist(), files, may_span_files, in_stored_time
+    )
 
 
 def _without_frequency_rows(table: Table) -> Table:
@@ -89,11 +91,11 @@ def _without_frequency_rows(table: Table) -> Table:
 
 def _files(table: Table, is_ravens: bool, is_recording: Callable[[str], bool]) -> list[str]:
     """The column that is meant for them, or else one that holds the names of these recordings."""
-    own, unsaid = table.path.name.partition(".")[0], [""] * len(table.cells)
+    own, unnamed = table.path.name.partition(".")[0], [""] * len(table.cells)
     # In a Raven table, any other column is a person's, and may name clips or originals.
     for name in (*RAVEN_FILES, "sound.files") if is_ravens else FILES:
         if any(files := table.optional(name).tolist()):
-            return unsaid if name not in RAVEN_FILES and _only_name(files, own) else files
+            return unnamed if name not in RAVEN_FILES and _only_name(files, own) else files
     is_of_one = is_ravens and is_recording(own) and not table.find(*FILE_OFFSETS)
     named = [header_key(name) for name in (*FILES, "recording")]
     for name, files in table.columns():
@@ -103,8 +105,8 @@ def _files(table: Table, is_ravens: bool, is_recording: Callable[[str], bool]) -
             and any(map(is_recording, names))
             and (not is_of_one or own in {PureWindowsPath(each).stem for each in names})
         ):
-            return unsaid if _only_name(files, own) else files
-    return unsaid
+            return unnamed if _only_name(files, own) else files
+    return unnamed
 
 
 def _only_name(files: list[str], stem: str) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import recordings_in
 from birdnd.audio.timeline import read_timeline
-from birdnd.corpus.label_files import Kind
+from birdnd.corpus.label_files import Kind, not_used
 from birdnd.corpus.matching import RecordingIndex, folder_agrees
 from birdnd.corpus.sequences import within_recordings
 from birdnd.errors import InputError, some_of
@@ -59,7 +59,7 @@ class Annotations:
             )
 
 
-class _Claim(NamedTuple):
+class _Match(NamedTuple):
     """Selections for one recording. `agrees` if its folder is the one that their table implies."""
 
     agrees: bool
@@ -79,8 +79,8 @@ def read_annotations(
     wanted = {path.resolve() for path in recordings}
     # A table may be meant for a recording beside it that was not asked for.
     folders = {table.parent.resolve() for table in files}
-    beside = (path for folder in {table.parent for table in files} for path in folder.iterdir())
-    others = [p for p in beside if p.suffix.lower() in AUDIO_SUFFIXES and p.resolve() not in wanted]
+    beside = (path for folder in {each.parent for each in files} for path in recordings_in(folder))
+    others = [path for path in beside if path.resolve() not in wanted]
     is_apart = len(folders) == 1 and folders.isdisjoint(path.parent for path in wanted)
     index = RecordingIndex([*recordings, *others], folders.pop() if is_apart else None)
     unused = {
@@ -89,34 +89,31 @@ def read_annotations(
         if kind in NOT_ANNOTATIONS or (kind in BARE and not index.beside(path))
     }
     files = {path: kind for path, kind in files.items() if path not in unused}
-    read, columns, as_stored = _read_all(files, index, label_column, must_exist)
+    read, columns, in_stored_time = _read_all(files, index, label_column, must_exist)
     found = Annotations(origin=_origin(len(files), columns), unused=unused)
 
-    claims: dict[Path, list[_Claim]] = defaultdict(list)
+    matches: dict[Path, list[_Match]] = defaultdict(list)
     for table in files:
         for name, selections in _by_file(table, read[table], channel).items():
             recording = index.named(name, table) if name else index.beside(table)
             origin = name or f"the recording of {table}"
             if recording:
                 agrees = folder_agrees(recording, name, table)
-                if table in as_stored:
+                if table in in_stored_time:
                     selections = _in_true_time(selections, recording)
-                claims[recording].append(_Claim(agrees, table, origin, selections))
+                matches[recording].append(_Match(agrees, table, origin, selections))
             elif selections:
                 found.missing.append(origin)
-    for recording in (path for path in recordings if path in claims):
-        agreeing = {claim.table.name for claim in claims[recording] if claim.agrees}
-        for claim in claims[recording]:
-            if claim.agrees or claim.table.name not in agreeing:
-                found.selections.setdefault(recording, []).extend(claim.selections)
-            elif claim.selections:
+    for recording in (path for path in recordings if path in matches):
+        agreeing = {match.table.name for match in matches[recording] if match.agrees}
+        for match in matches[recording]:
+            if match.agrees or match.table.name not in agreeing:
+                found.selections.setdefault(recording, []).extend(match.selections)
+            elif match.selections:
                 # Tables repeat their names as recordings do, so this one's recording is missing.
-                found.missing.append(claim.origin)
+                found.missing.append(match.origin)
     if bare := [path.name for path in recordings if path not in found.selections]:
-        found.notes.append(
-            f"Recordings that no annotation file covers, not used: {len(bare)} "
-            f"({some_of(bare, 3)})."
-        )
+        found.notes.append(not_used("Recordings that no annotation file covers", bare))
     return found
 
 
@@ -146,20 +143,20 @@ def _read_all(
     for path, kind in files.items():
         if table := tables.get(path):
             read[path] = table.selections(columns.get(path))
-            if table.runs_on:
+            if table.may_span_files:
                 read[path] = within_recordings(path, read[path], _joined_files(path), index)
+        elif kind is Kind.SOUNDSCAPES:
+            read[path] = read_soundscape_labels(path)
         else:
-            read[path] = (read_soundscape_labels if kind is Kind.SOUNDSCAPES else read_audacity)(
-                path
-            )
+            read[path] = read_audacity(path)
     blank = next((path for path, selections in read.items() if selections), None)
     if blank in tables and not any(each.label for own in read.values() for each in own):
         raise InputError(
             f"{blank} has no labels, and no other table has any. Put them in a column named "
             "Species, or name their column with data.label_column=."
         )
-    as_stored = {path for path, table in tables.items() if table.as_stored}
-    return read, columns, as_stored | {path for path, kind in files.items() if kind in TRACKS}
+    in_stored_time = {path for path, table in tables.items() if table.in_stored_time}
+    return read, columns, in_stored_time | {path for path, kind in files.items() if kind in TRACKS}
 
 
 def _origin(count: int, columns: dict[Path, str]) -> str:

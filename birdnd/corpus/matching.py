@@ -9,9 +9,8 @@ from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Self
 
-from birdnd.audio.files import AUDIO_SUFFIXES
+from birdnd.audio.files import is_audio_name, recordings_in, without_audio_suffix
 from birdnd.errors import InputError
-from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.text import normal_text
 
 
@@ -36,7 +35,7 @@ def folder_agrees(recording: Path, name: str, table: Path) -> bool:
 
 def _holds_recordings(folder: Path) -> bool:
     with suppress(OSError, ValueError):
-        return any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.iterdir())
+        return any(recordings_in(folder))
     return False
 
 
@@ -54,7 +53,7 @@ def _is_copy(recording: Path, original: Path) -> bool:
     )
 
 
-class _Namesakes:
+class _SameNamed:
     """Recordings of one name. They are grouped by folder once, however many tables ask."""
 
     def __init__(self) -> None:
@@ -109,8 +108,8 @@ class RecordingIndex:
     def __init__(self, recordings: Sequence[Path], kept_apart: Path | None = None) -> None:
         self._kept_apart = kept_apart and kept_apart.resolve()
         self._holds_recordings = cache(_holds_recordings)
-        self._by_name: dict[str, _Namesakes] = defaultdict(_Namesakes)
-        self._by_id: dict[str, _Namesakes] = defaultdict(_Namesakes)
+        self._by_name: dict[str, _SameNamed] = defaultdict(_SameNamed)
+        self._by_id: dict[str, _SameNamed] = defaultdict(_SameNamed)
         for path in recordings:
             for name in {path.name, path.stem}:
                 self._by_name[_key(name)].paths.append(path)
@@ -119,25 +118,23 @@ class RecordingIndex:
 
     def has(self, name: str) -> bool:
         """Whether any recording has this file name, in whatever folder and format."""
-        base = _key(PureWindowsPath(name).name)
-        stem = base.rpartition(".")[0] if is_audio_name(base) else base
-        return stem in self._by_name
+        return without_audio_suffix(_key(PureWindowsPath(name).name)) in self._by_name
 
     def named(self, name: str, table: Path) -> Path | None:
         """The recording that a table names by a path on any system, or by Kaggle's short id."""
         *folders, base = map(_key, re.split(r"[\\/]", name))
         is_foreign = partial(self._is_of_another_site, name=name, table=table)
-        namesakes = self._by_name.get(base) or self._by_id.get(base)
+        same_named = self._by_name.get(base) or self._by_id.get(base)
         # The audio may have been converted since the table was made.
         converted = self._by_name.get(base.rpartition(".")[0]) if is_audio_name(base) else None
-        if namesakes and converted and len(converted.paths) > len(namesakes.paths):
-            for each in (namesakes, converted):
+        if same_named and converted and len(converted.paths) > len(same_named.paths):
+            for each in (same_named, converted):
                 with suppress(InputError):
                     found = each.nearest(folders, table, is_foreign)
                     if found and folder_agrees(found, name, table):
                         return found
-        namesakes = namesakes or converted
-        return namesakes.nearest(folders, table, is_foreign) if namesakes else None
+        same_named = same_named or converted
+        return same_named.nearest(folders, table, is_foreign) if same_named else None
 
     def beside(self, table: Path) -> Path | None:
         """The recording that a table is named after, as x.wav is by x.Table.1.selections.txt."""
@@ -150,11 +147,8 @@ class RecordingIndex:
 
     def _is_of_another_site(self, recording: Path, name: str, table: Path) -> bool:
         """Whether the folder that the table names, or else lies in, has recordings of its own."""
-        folder, home, typed = (
-            recording.absolute().parent,
-            table.absolute().parent,
-            PureWindowsPath(name),
-        )
+        folder, home = recording.absolute().parent, table.absolute().parent
+        typed = PureWindowsPath(name)
         if typed.anchor:
             # A full path stays as it was when a recording is copied, with or without its table.
             meant = [_counterpart(folder, typed.parts[1:-1])]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from birdnd.audio.files import is_audio_name
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
 from birdnd.formats.headers import header_key
 from birdnd.formats.raven import HEADER
-from birdnd.formats.selection_tables import is_audio_name
 from birdnd.formats.tables import Table
 
 # Of two columns that say the same, the earlier is taken.
@@ -23,14 +23,14 @@ SPECIES_NAMES = (
 GENERAL_NAMES = ("Annotation", "Annotations", "Label", "Labels", "Class", "Tag", "Tags")
 LABEL_NAMES = (*SPECIES_NAMES, *GENERAL_NAMES)
 _SPECIES_KEYS = [header_key(name) for name in SPECIES_NAMES]
-_GENERAL_KEYS = [header_key(name) for name in GENERAL_NAMES]
+_LABEL_KEYS = [header_key(name) for name in LABEL_NAMES]
 # What Raven, warbleR and recorders fill in, by `header_key`.
 MEASUREMENT = re.compile(
     r"(selection|selec|view|channel|start|end|path|soundfiles?|(begin|end|start|delta)"
     r"(time|file|path|date|clock|hour|sample).*|.*(file|filename|filepath|offset|hz|hzms))?"
 )
 # What people note beside the species.
-ASIDE = re.compile(
+OTHER_FIELD = re.compile(
     r"note|comment|remark|quality|confiden|certain|score|rating|type|behavio|sex|^age$|stage|"
     r"observer|annotator|analyst|review|verif|valid|check|initials|author|recordist|recorder|"
     r"site|locat|station|habitat|weather|date|time|distance|overlap|individual|count|background"
@@ -56,11 +56,11 @@ class _Column:
         return [cell for path in paths or self.cells for cell in self.cells.get(path, ()) if cell]
 
     def names_species(self) -> bool:
-        is_like = bool(re.search("species|taxon", self.key)) and not ASIDE.search(self.key)
+        is_like = bool(re.search("species|taxon", self.key)) and not OTHER_FIELD.search(self.key)
         return self.key in _SPECIES_KEYS or (is_like and self._has_words())
 
     def is_known(self) -> bool:
-        return self.key in _GENERAL_KEYS or self.names_species()
+        return self.key in _LABEL_KEYS or self.names_species()
 
     def may_hold_labels(self, paths: Iterable[Path] | None = None) -> bool:
         """False for numbers, remarks, and kinds of sound such as song and call."""
@@ -69,7 +69,7 @@ class _Column:
         values = self.values(paths)
         if 2 * sum(bool(KIND_OF_SOUND.fullmatch(value)) for value in values) > len(values):
             return False
-        return self.is_known() or (self._has_words() and not ASIDE.search(self.key))
+        return self.is_known() or (self._has_words() and not OTHER_FIELD.search(self.key))
 
     def _has_words(self) -> bool:
         return not all(map(NUMBER.fullmatch, chain.from_iterable(self.cells.values())))
@@ -101,19 +101,27 @@ def choose_label_columns(
     best = _best(columns)
     if not best.is_known() and any(table.find("Species") for table in tables):
         # Its author meant to put the species there, and has not yet.
-        raise _question([best])
+        raise _which_column_error([best])
     if best.key not in _SPECIES_KEYS and (
-        richer := [column for column in columns if _says_more(column, best)]
+        richer := [column for column in columns if _looks_more_like_labels(column, best)]
     ):
-        raise _question([*richer, best])
+        raise _which_column_error([*richer, best])
     chosen = {}
     labels = set(filter(is_species, best.values()))
     likely = [column for column in columns if column.may_hold_labels()]
     for table in tables:
-        column = best if table.path in best.cells else _stand_in(table, best, labels, likely)
+        column = (
+            best if table.path in best.cells else _equivalent_column(table, best, labels, likely)
+        )
         if column:
             chosen[table.path] = str(table.find(column.name))
     return chosen
+
+
+def is_one_to_one(rows: Iterable[tuple[str | None, str]]) -> bool:
+    """Whether two columns say the same in other words, in the rows where both are filled."""
+    pairs = {pair for pair in rows if all(pair)}
+    return 0 < len(pairs) == len({left for left, _ in pairs}) == len({right for _, right in pairs})
 
 
 def _as_named(tables: Sequence[Table], wanted: str) -> dict[Path, str]:
@@ -128,10 +136,9 @@ def _as_named(tables: Sequence[Table], wanted: str) -> dict[Path, str]:
 def _filled_columns(tables: Sequence[Table]) -> list[_Column]:
     columns: dict[str, _Column] = {}
     for table in tables:
-        names = list(table.cells.columns)
         # In birdnd's own tables, the other names only spell out the label.
-        spelled_out = ("Common Name", "Scientific Name") if set(HEADER) <= set(names) else ()
-        for name, cells in zip(names, table.cells.to_numpy().T.tolist(), strict=True):
+        spelled_out = ("Common Name", "Scientific Name") if set(HEADER) <= set(table.cells) else ()
+        for name, cells in table.columns():
             key = header_key(name)
             if any(cells) and name not in spelled_out and not MEASUREMENT.fullmatch(key):
                 if key in columns and table.path in columns[key].cells:
@@ -141,23 +148,23 @@ def _filled_columns(tables: Sequence[Table]) -> list[_Column]:
 
 
 def _best(columns: Sequence[_Column]) -> _Column:
-    order = [*_SPECIES_KEYS, *_GENERAL_KEYS]
     likely = [column for column in columns if column.may_hold_labels()]
     known = [column for column in columns if column.is_known()]
     if not any(column.is_known() for column in likely):
         # Kinds of sound are labels too, in a study of one species.
         choices = known + likely
         if len(choices) != 1:
-            raise _question(choices or columns)
+            raise _which_column_error(choices or columns)
         return choices[0]
 
     def rank(column: _Column) -> tuple[int, ...]:
-        place = order.index(column.key) if column.key in order else len(order)
-        return column.names_species(), column.key in order, len(column.values()), -place
+        is_usual = column.key in _LABEL_KEYS
+        place = _LABEL_KEYS.index(column.key) if is_usual else 0
+        return column.names_species(), is_usual, len(column.values()), -place
 
     best = max(likely, key=rank)
     if rivals := [column for column in likely if column is not best and _is_rival(column, best)]:
-        raise _question([best, *rivals])
+        raise _which_column_error([best, *rivals])
     return best
 
 
@@ -168,20 +175,14 @@ def _is_rival(other: _Column, best: _Column) -> bool:
         return False
     count, best_count = len(other.values(shared)), len(best.values())
     if other.names_species():
-        pairs = {
-            pair
-            for path in shared
-            for pair in zip(best.cells[path], other.cells[path], strict=True)
-            if all(pair)
-        }
-        agrees = all(len({pair[side] for pair in pairs}) == len(pairs) for side in (0, 1))
-        return 2 * count > best_count and not (pairs and agrees)
+        rows = (zip(best.cells[path], other.cells[path], strict=True) for path in shared)
+        return 2 * count > best_count and not is_one_to_one(chain.from_iterable(rows))
     if other.is_known():
         return count > best_count if best.key == "species" else 2 * count > best_count
     return not best.names_species() and 2 * count > best_count and len(set(other.values())) > 1
 
 
-def _says_more(other: _Column, best: _Column) -> bool:
+def _looks_more_like_labels(other: _Column, best: _Column) -> bool:
     """Whether a column that was passed over has more the look of labels than the one chosen."""
     shared = [path for path in best.cells if path in other.cells]
     if all(other.cells[path] == best.cells[path] for path in shared):
@@ -191,11 +192,11 @@ def _says_more(other: _Column, best: _Column) -> bool:
         return False
     fuller, more_varied = len(values) - len(best_values), len(set(values)) - len(set(best_values))
     # A "Sound type" may well be the species.
-    is_aside = bool(ASIDE.search(other.key.replace("type", "")))
+    is_other_field = bool(OTHER_FIELD.search(other.key.replace("type", "")))
     if best.key == "annotation":
         # Raven offers this column for the label, so remarks beside it raise no doubt.
-        return more_varied > 0 and not is_aside
-    return fuller > 0 or more_varied > 0 or (fuller == more_varied == 0 and not is_aside)
+        return more_varied > 0 and not is_other_field
+    return fuller > 0 or more_varied > 0 or (fuller == more_varied == 0 and not is_other_field)
 
 
 def _is_only_a_sound(value: str) -> bool:
@@ -203,7 +204,7 @@ def _is_only_a_sound(value: str) -> bool:
     return all(map(KIND_OF_SOUND.fullmatch, value.split()))
 
 
-def _stand_in(
+def _equivalent_column(
     table: Table, best: _Column, labels: set[str], likely: Sequence[_Column]
 ) -> _Column | None:
     """The column in which a table has the same labels as the others have in `best`."""
@@ -222,7 +223,7 @@ def _stand_in(
     return None
 
 
-def _question(columns: Sequence[_Column]) -> InputError:
+def _which_column_error(columns: Sequence[_Column]) -> InputError:
     paths = list(dict.fromkeys(path for column in columns for path in column.cells))
     return InputError(
         f"Which column of {_first_of(paths)} holds the species? There is "

@@ -235,7 +235,7 @@ class Settings(HasEncoder):
             name: getattr(self, name).model_copy(update=value) if isinstance(value, dict) else value
             for name, value in nested(keys).items()
         }
-        return self.model_copy(update=update | {"given": self.given | keys.keys()})
+        return self.model_copy(update=update | {"given": self.given.union(keys)})
 
     @property
     def names_model(self) -> bool:

@@ -18,7 +18,6 @@ from birdnd.corpus.synthetic import write_synthetic_corpus
 from birdnd.storage import file_digest
 
 SMALL = ["backbone=test_resnet", "backbone.pretrained=false", "mel.bands=32", "device=cpu"]
-COPIES_OF_TEST_AUDIO = 25
 
 
 @dataclass(frozen=True)
@@ -80,20 +79,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--copies", type=int, default=25, help="of the test audio, to predict")
+    parser.add_argument("keys", nargs="*", help="key=value, for the training")
     options = parser.parse_args()
     rng = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         corpus = work / "corpus"
         write_synthetic_corpus(corpus)
-        for number in range(COPIES_OF_TEST_AUDIO):
+        for number in range(options.copies):
             shutil.copytree(corpus / "test_audio", work / "cards" / f"site{number}")
         # An empty cache, so that kills fall in the decoding of `prepare` as well.
         # All of a run but its timing.json.
         train = Trial(
             lambda out: [
                 *("train", "classifier", *SMALL, "train.steps=50", "train.checkpoint_s=0.1"),
-                *(f"data.root={corpus}", f"out={out}", f"cache={out}/cache"),
+                *(f"data.root={corpus}", f"out={out}", f"cache={out}/cache", *options.keys),
             ],
             "cache",
             ("*.csv", "current.json", "runs/*/[!t]*", "kept/**/*"),

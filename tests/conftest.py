@@ -1,10 +1,13 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from birdnd.cli import main
@@ -20,6 +23,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk all of torch's objects again.
+    gc.freeze()
 
 
 class Outcome(NamedTuple):
@@ -71,10 +79,24 @@ def spawn():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    root = tmp_path_factory.mktemp("corpus")
-    write_synthetic_corpus(root, recordings_each=10, test_files=6)
-    return root
+def made_once(tmp_path_factory):
+    """A folder that the first of the test processes fills for them all."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder(name, fill):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                fill(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(made_once):
+    return made_once("corpus", partial(write_synthetic_corpus, recordings_each=10, test_files=6))
 
 
 @pytest.fixture
@@ -84,14 +106,20 @@ def data(corpus, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained(corpus, tmp_path_factory):
+def trained(corpus, made_once):
     """A finished experiment. Tests only read it."""
-    folder = tmp_path_factory.mktemp("trained")
-    places = [f"data.root={corpus}", f"data.noise={corpus / 'noise'}", f"cache={folder / 'cache'}"]
-    lengths = ["train.steps=300", "train.lr=0.005", "detector.train.steps=40"]
-    lengths += ["augment.denoise=0", "augment.other_background=0"]
-    assert main(["run", *TINY, *places, *lengths, f"out={folder / 'out'}"]) == 0
-    return folder / "out"
+
+    def train(folder):
+        keys = [
+            f"data.root={corpus}",
+            f"data.noise={corpus / 'noise'}",
+            f"cache={folder / 'cache'}",
+        ]
+        keys += ["train.steps=300", "train.lr=0.005", "detector.train.steps=40"]
+        keys += ["augment.denoise=0", "augment.other_background=0"]
+        assert main(["run", *TINY, *keys, f"out={folder / 'out'}"]) == 0
+
+    return made_once("trained", train) / "out"
 
 
 @pytest.fixture
@@ -101,9 +129,9 @@ def experiment(trained, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def model(trained):
+def model(trained, tmp_path_factory):
     """With set thresholds: those tuned on a dozen clips differ from processor to processor."""
-    path = trained.with_name("model.safetensors")
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
     rewrite_decisions(trained / "model.safetensors", path, thresholds=(1.2,) * 6)
     return path
 

@@ -1,6 +1,7 @@
 """Small settings and generated sounds that many tests share."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import av
@@ -77,6 +78,11 @@ def noise(seconds, rate=SAMPLE_RATE, seed=0):
 
 def songs(*names, seed=0):
     """Five seconds for each name: that synthetic bird, or noise for None."""
+    return _songs(names, seed).copy()
+
+
+@cache
+def _songs(names, seed):
     rng = np.random.default_rng(seed)
     sound = np.concatenate(
         [scene([TARGETS[name]] * 2 if name else [], 5, 8, rng) for name in names]

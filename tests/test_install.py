@@ -7,6 +7,8 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
+from tests.support import SMALL_MEL
+
 REPOSITORY = Path(__file__).parents[1]
 
 
@@ -17,5 +19,6 @@ def test_the_demo_runs_from_a_wheel_in_any_folder(tmp_path):
     where = [sys.executable, "-c", "import birdnd; print(birdnd.__file__)"]
     assert subprocess.check_output(where, env=environment, text=True).startswith(str(tmp_path))
     demo = [sys.executable, "-m", "birdnd", "demo", "train.steps=3", "detector.train.steps=2"]
+    demo += [*SMALL_MEL, "backbone=test_resnet"]
     subprocess.run(demo, env=environment, check=True)
     assert json.loads(Path("outputs/demo/metrics.json").read_text())["rows"] == 67

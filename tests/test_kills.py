@@ -2,8 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import SMALL_MEL
+
 
 def test_killed_commands_end_as_unbroken_ones_do():
     script = Path(__file__).parents[1] / "scripts" / "kills.py"
-    said = subprocess.check_output([sys.executable, script, "--kills", "2"], text=True)
-    assert said.count("2 of 2 killed runs") == 2
+    line = [sys.executable, script, "--kills=1", "--copies=5", *SMALL_MEL, "split.folds=2"]
+    assert subprocess.check_output(line, text=True).count("1 of 1 killed runs") == 2

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from birdnd.audio.metadata import origins_of
 from birdnd.formats.audacity import read_audacity
 from birdnd.formats.detections import Detection, DetectionsWriter
-from birdnd.formats.text import from_inert, inert
+from birdnd.formats.text import escape_formula, unescape_formula
 from birdnd.inference.window_calls import merge_events
 from birdnd.results.store import ScoreStore
 from tests.support import QUICK, noise, read_csv, rewrite_decisions, songs, tone, write_audio
@@ -296,7 +296,9 @@ def test_odd_file_names_stay_text(predict):
 
 @given(st.text("'=+-@a\t", max_size=4))
 def test_the_guard_against_formulas_is_reversible(text):
-    assert from_inert(inert(text)) == text and not inert(text).startswith(tuple("=+-@\t"))
+    assert unescape_formula(escape_formula(text)) == text and not escape_formula(text).startswith(
+        tuple("=+-@\t")
+    )
 
 
 @given(st.sets(st.tuples(st.integers(0, 30), st.sampled_from("ab"))), st.integers(0, 12))

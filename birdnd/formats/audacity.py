@@ -10,7 +10,13 @@ from birdnd.errors import InputError
 from birdnd.formats.annotations import Selection
 from birdnd.formats.detections import Detection, seconds
 from birdnd.formats.headers import MOST_TITLE_LINES, cells_of, unpadded
-from birdnd.formats.text import clock_seconds, from_inert, inert, one_line, read_lines
+from birdnd.formats.text import (
+    clock_seconds,
+    escape_formula,
+    one_line,
+    read_lines,
+    unescape_formula,
+)
 
 # Audacity writes tabs. A spreadsheet saves the labels again with one of the others.
 SEPARATORS = "\t;,|"
@@ -19,7 +25,7 @@ SECONDS = re.compile(r"-?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?")
 
 def write_audacity(file: TextIO, detections: Sequence[Detection]) -> None:
     for each in detections:
-        label = inert(one_line(each.species))
+        label = escape_formula(one_line(each.species))
         file.write(f"{seconds(each.start_ms)}\t{seconds(each.end_ms)}\t{label}\n")
 
 
@@ -70,7 +76,7 @@ def read_audacity(path: Path) -> list[Selection]:
                 "Put all the species in one cell, in double quotes, or name the columns in a "
                 f"first line, as in {separator.join(('start', 'end', 'species', 'note'))}."
             )
-        label = from_inert(", ".join(labels))
+        label = unescape_formula(", ".join(labels))
         selections.append(Selection(max(times[0], 0), max(times[1], 0), label))
     return selections
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from birdnd.figures import figure
-from birdnd.formats.text import inert
+from birdnd.formats.text import escape_formula
 
 # It marks a folder of results.
 SCORES_NAME = "scores.sqlite"
@@ -82,7 +82,9 @@ class CsvWriter:
         self._writer.writerow(header)
 
     def row(self, *cells: object) -> None:
-        self._writer.writerow([inert(cell) if isinstance(cell, str) else cell for cell in cells])
+        self._writer.writerow(
+            [escape_formula(cell) if isinstance(cell, str) else cell for cell in cells]
+        )
 
 
 class FilesWriter(CsvWriter):

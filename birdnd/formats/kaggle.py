@@ -15,7 +15,7 @@ from birdnd.arrays import Flags, Floats
 from birdnd.audio.files import find_files
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import GROUPED, Table, read_table
-from birdnd.formats.text import inert, normal_text
+from birdnd.formats.text import escape_formula, normal_text
 from birdnd.values import NOCALL, SubmissionFormat
 
 ROW_S = 5
@@ -172,7 +172,7 @@ def submission_table(
         ]
         return pd.DataFrame(pairs, columns=["row_id", "target"])
     table = pd.DataFrame(scores, columns=list(species))
-    table = table.reindex(columns=list(columns), fill_value=0.0).rename(columns=inert)
+    table = table.reindex(columns=list(columns), fill_value=0.0).rename(columns=escape_formula)
     return pd.concat([pd.Series(row_ids, name="row_id"), table], axis="columns")
 
 

@@ -7,7 +7,7 @@ from typing import TextIO
 from birdnd.audio.timeline import read_timeline
 from birdnd.figures import figure
 from birdnd.formats.detections import Detection, Recording, seconds
-from birdnd.formats.text import inert, one_line
+from birdnd.formats.text import escape_formula, one_line
 
 HEADER = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
@@ -49,5 +49,7 @@ class RavenWriter:
                 *(each.species, figure(each.score, ".4f"), recording.path, seconds(start_ms)),
                 *(each.common_name, each.scientific_name),
             )
-            self._file.write("\t".join(inert(one_line(str(cell))) for cell in cells) + "\n")
+            self._file.write(
+                "\t".join(escape_formula(one_line(str(cell))) for cell in cells) + "\n"
+            )
         self._elapsed_s += Fraction(round(timeline.stored_sample(recording.length)), stored_rate)

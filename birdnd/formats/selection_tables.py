@@ -11,7 +11,7 @@ from birdnd.formats.annotations import Selection
 from birdnd.formats.headers import header_key
 from birdnd.formats.kaggle import refuse_verdicts
 from birdnd.formats.tables import Table, read_table
-from birdnd.formats.text import from_inert
+from birdnd.formats.text import unescape_formula
 from birdnd.formats.time_columns import FILE_OFFSETS, RAVEN_BEGINS, TIMES, read_spans
 
 RAVEN_FILES = ("Begin Path", "Begin File")
@@ -40,7 +40,7 @@ class SelectionTable:
         labels = [""] * len(self.starts)
         if label_column:
             cells = table.column(label_column, blanks=True)
-            labels = list(map(from_inert, cells))
+            labels = list(map(unescape_formula, cells))
             swallowed = np.array(["\n" in label or "\t" in label for label in labels], bool)
             table.refuse(
                 swallowed, label_column, "runs over several cells. Remove the stray quotation mark"
@@ -75,7 +75,7 @@ def read_selection_table(
     if is_warblers or "Begin.Time..s." in table.cells:
         # R writes NA for an empty cell.
         table = Table(path, table.cells.replace("NA", ""))
-    files = list(map(from_inert, _files(table, is_ravens, is_recording)))
+    files = list(map(unescape_formula, _files(table, is_ravens, is_recording)))
     starts, ends, is_placed = read_spans(table, any(files))
     may_span_files = is_ravens and any(files) and not is_placed
     return SelectionTable(

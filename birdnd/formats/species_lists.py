@@ -4,7 +4,7 @@ from pathlib import Path
 
 from birdnd.errors import InputError
 from birdnd.formats.headers import SEPARATOR_LINE, find_header, header_key
-from birdnd.formats.text import from_inert, read_lines
+from birdnd.formats.text import read_lines, unescape_formula
 
 SPECIES_COLUMNS = ("species", "primary_label", "scientific_name", "common_name")
 
@@ -30,4 +30,4 @@ def listed_species(value: str) -> list[str]:
         ]
     if not any(names):
         raise InputError(f"{path} lists no species. Add some, or leave out predict.species=.")
-    return [from_inert(name) for name in names if name]
+    return [unescape_formula(name) for name in names if name]

@@ -21,7 +21,7 @@ from birdnd.formats.headers import (
     unpadded,
     widest_row,
 )
-from birdnd.formats.text import clock_seconds, inert, read_lines
+from birdnd.formats.text import clock_seconds, escape_formula, read_lines
 from birdnd.storage import replacing
 
 # These tell the header of birdnd's own tables from a title.
@@ -215,7 +215,7 @@ def write_table(
     path: Path, table: pd.DataFrame, text: Sequence[str] = (), float_format: str = "%.6g"
 ) -> None:
     """Write a CSV file whole or not at all. `text` are the columns that hold the user's text."""
-    safe = table.assign(**{column: table[column].map(inert) for column in text})
+    safe = table.assign(**{column: table[column].map(escape_formula) for column in text})
     texts = [*safe.columns, *safe.select_dtypes(exclude="number").to_numpy().ravel()]
     # Before Python 3.13 a carriage return gets no quotes by itself, and would end its row.
     has_return = any("\r" in cell for cell in texts if isinstance(cell, str))

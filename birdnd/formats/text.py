@@ -58,13 +58,13 @@ def clock_seconds(text: str) -> float:
     return round(3600 * hours + 60 * minutes + seconds, 9)
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Keep a spreadsheet from running text as a formula, by the usual leading apostrophe."""
     return f"'{text}" if text.lstrip("'").startswith(FORMULA_STARTS) else text
 
 
-def from_inert(text: str) -> str:
-    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and escape_formula(text[1:]) == text else text
 
 
 def one_line(text: str) -> str:

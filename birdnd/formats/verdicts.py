@@ -7,7 +7,7 @@ import pandas as pd
 
 from birdnd.errors import InputError
 from birdnd.formats.tables import read_table
-from birdnd.formats.text import from_inert
+from birdnd.formats.text import unescape_formula
 from birdnd.values import NOCALL
 
 RIGHT, WRONG = "right", "wrong"
@@ -42,14 +42,14 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     table.refuse(is_misspelt, "verdict", "is not right, wrong or nocall. Correct it")
     found = pd.DataFrame(
         {
-            "file": table.column("file", blanks=blank_files).map(from_inert),
+            "file": table.column("file", blanks=blank_files).map(unescape_formula),
             "start_s": table.numbers("start_s"),
             "end_s": table.numbers("end_s"),
-            "species": table.column("species").map(from_inert),
+            "species": table.column("species").map(unescape_formula),
             "score": table.numbers("score"),
             "verdict": verdicts,
         }
-        | {name: table.optional(name).map(from_inert) for name in OPTIONAL_TEXT}
+        | {name: table.optional(name).map(unescape_formula) for name in OPTIONAL_TEXT}
         | {
             name: table.numbers(name, blanks=True) if table.find(name) else np.nan
             for name in ("threshold", "channel")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from birdnd.decision.rule import OPEN, Decision
 from birdnd.errors import InputError, some_of, suggestion
 from birdnd.formats.species_lists import SPECIES_COLUMNS, listed_species
-from birdnd.formats.text import from_inert, normal_text
+from birdnd.formats.text import normal_text, unescape_formula
 from birdnd.hints import command, key
 from birdnd.models.model_file import ModelInfo
 from birdnd.settings import PredictSettings
@@ -80,8 +80,8 @@ def apply_choices(
         names, column = table.column(*SPECIES_COLUMNS), table.column("threshold")
         values = table.numbers("threshold")
         table.refuse(values > 1, str(column.name), "is not a score from 0 to 1")
-        found = finder.require([from_inert(name) for name in names], table.path)
-        repeated = names.map(lambda name: min(finder.find(from_inert(name)))).duplicated()
+        found = finder.require([unescape_formula(name) for name in names], table.path)
+        repeated = names.map(lambda name: min(finder.find(unescape_formula(name)))).duplicated()
         table.refuse(repeated, str(names.name), "stands twice. Remove one")
         scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
     wanted = None

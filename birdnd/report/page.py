@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,8 @@ class Card(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
-def write_page(path: Path, template: str, **content: Any) -> None:
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -35,7 +37,11 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "clock": _clock, "bars": _bars, "line": _line}
-    page = environment.get_template(f"{template}.html").render(content)
+    return environment
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    page = _templates().get_template(f"{template}.html").render(content)
     # A file name from another system may not be valid Unicode.
     write_bytes(path, page.encode(errors="backslashreplace"))
 

@@ -13,7 +13,7 @@ from birdnd.errors import InputError, counted
 from birdnd.evaluation.comparison import Comparison
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.formats.tables import read_table, write_table
-from birdnd.formats.text import from_inert
+from birdnd.formats.text import unescape_formula
 from birdnd.models.model_card import Accuracy
 from birdnd.models.model_file import ModelInfo
 from birdnd.ownership import publishing
@@ -126,7 +126,7 @@ def _doubts(audit: Path) -> list[list[str]]:
     with suppress(InputError, FileNotFoundError):
         table = read_table(audit)
         columns = [
-            table.column(name, blanks=True).map(from_inert)
+            table.column(name, blanks=True).map(unescape_formula)
             for name in ("file", "label", "suggested")
         ]
         return [list(row) for row in zip(*columns, strict=True)][:MOST_DOUBTS]

@@ -10,7 +10,7 @@ import pandas as pd
 from birdnd.decision.precision import LEAST_ABOVE, Cut
 from birdnd.errors import some_of
 from birdnd.formats.tables import read_table, write_table
-from birdnd.formats.text import from_inert
+from birdnd.formats.text import unescape_formula
 from birdnd.results.review_scores import sample_of
 from birdnd.terminal import say, show_table, warn
 
@@ -67,7 +67,7 @@ def write_thresholds(
     table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
     if former.exists():
         earlier = read_table(former)
-        species = earlier.column("species").map(from_inert)
+        species = earlier.column("species").map(unescape_formula)
         kept = (earlier.optional("reviewed") == "") & ~species.isin(table.species)
         table = pd.concat([table, earlier.cells.assign(species=species)[kept]])
     write_table(path, table, ["species"], float_format="%s")

@@ -76,7 +76,7 @@ class AugmentSettings(Frozen):
     stretch: Annotated[float, Field(ge=0, lt=1)]
     mask_bands: Share
     mask_frames: Share
-    extra: dict[str, Component] = Field(default_factory=dict)
+    extra: dict[str, Component] = Field(default_factory=dict, exclude_if=lambda each: not each)
 
 
 class TrainSettings(Frozen):

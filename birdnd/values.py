@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 1_000_000
@@ -62,6 +62,13 @@ def nested(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def read(cls, path: Path, if_damaged: Exception) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (ValidationError, FileNotFoundError) as error:
+            raise if_damaged from error
 
 
 class SpeciesName(NamedTuple):

@@ -143,4 +143,5 @@ def _forget_own_modules(tmp_path, monkeypatch):
     yield
     if any(each.startswith(str(tmp_path)) for each in sys.path):
         for path in tmp_path.rglob("*.py"):
-            sys.modules.pop(path.stem, None)
+            if path.stem not in sys.stdlib_module_names:
+                sys.modules.pop(path.stem, None)

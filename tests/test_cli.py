@@ -44,6 +44,7 @@ def test_every_command_has_help_with_an_example(birdnd, command):
         ("train detector group=D", "There is no group D"),
         ("train detector group=A", "train classifier"),
         ("train classifier -m split.seed=0,1", "run -m"),
+        ("tune +experiment=sweep_q", "birdnd compare"),
         ("tune", "train classifier"),
         ("evaluate", "labels="),
         ("predict --submission", "data.root="),

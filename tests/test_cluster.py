@@ -75,3 +75,9 @@ def test_a_launch_that_cannot_work_says_why(birdnd, model, cards):
     assert (
         "Job 0 failed" in birdnd(*line, "predict.overlap_s=9", "hydra/launcher=basic", status=2).err
     )
+
+
+def test_a_sweep_from_a_config_file_is_launched_once_for_each_job(birdnd, experiment):
+    keys = ("+experiment=sweep_q", "group=A", "detector.trunk=shared", "hydra/launcher=basic")
+    said = birdnd("train", "detector", *keys, *QUICK).out
+    assert said.count("Training 1 nocall detector") == 4 and "4 networks are already" in said

@@ -17,6 +17,14 @@ from tests.support import QUICK, read_csv, runs_in, settings_of, songs, write_au
 from tests.test_docs import REPOSITORY, STEP
 
 OUT = Path("outputs/default")
+WRONG = """import birdnd
+class Scalar(birdnd.Loss):
+    def __call__(self, log_p): return log_p.mean()
+class Forward(birdnd.Loss):
+    def forward(self, log_p): return -log_p
+class Init(birdnd.Loss):
+    def __init__(self, terms=3): pass
+"""
 LAB = ("--config-dir", "lab", *QUICK)
 
 
@@ -46,7 +54,9 @@ def test_an_augmentation_changes_the_batches_by_its_keys(data):
     none, strong = (
         losses_with("augment=echoing", f"augment.extra.echo.strength={each}") for each in (0, 9)
     )
-    assert none[0] != strong[0] and len(runs_in(OUT)) == 2
+    assert none[0] != strong[0]
+    losses_with()
+    assert Experiment("data.root=nowhere").compare().classifier.nunique() == 3
 
 
 def test_edited_code_starts_new_runs_and_moved_code_does_not(birdnd, data):
@@ -57,8 +67,9 @@ def test_edited_code_starts_new_runs_and_moved_code_does_not(birdnd, data):
     line = ("train", "classifier", "--config-dir=moved", *QUICK, "loss=taylor")
     assert "already trained" in birdnd(*line).out
     Path("moved/taylor.py").write_text(Path("lab/taylor.py").read_text().replace("/ n", "/ n**2"))
-    del sys.modules["taylor"]
-    assert "already trained" not in birdnd(*line).out and len(runs_in(OUT)) == 2
+    assert "already trained" not in birdnd(*line).out
+    first, second = (read_csv(run / "metrics.csv").loss.iloc[-1] for run in runs_in(OUT))
+    assert first != second
 
 
 @pytest.mark.parametrize("trunk", ["shared", "own"])
@@ -111,11 +122,18 @@ def test_a_record_cannot_name_code(birdnd, experiment):
         ("_target_: taylor.Taylor\nterms: many", "loss.terms=many is not valid"),
         ("_target_: taylor.Taylor\nterms: 2\nterm: 2", "Did you mean loss.terms?"),
         ("_target_: taylor.Taylor\nterms: 2\nname: lq", "another name"),
+        ("_target_: wrong.Scalar", "in the shape of log_p"),
+        ("_target_: wrong.Forward", "__call__"),
+        ("_target_: wrong.Init", "in place of an __init__"),
+        ("_target_: token.Loss", "rename"),
         ("name: mine", "give it a _target_"),
         ("terms: [", "broken.yaml"),
     ],
 )
 def test_a_mistake_in_a_config_is_named_before_any_work(birdnd, data, config, remedy):
+    Path("lab/wrong.py").write_text(WRONG)
+    if "token" in config:
+        Path("lab/token.py").touch()
     Path("lab/loss/broken.yaml").write_text(config)
     assert remedy in birdnd("run", *LAB, "loss=broken", status=2).err and not OUT.exists()
 

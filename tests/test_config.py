@@ -92,3 +92,23 @@ def test_a_callers_own_hydra_is_left_as_it_was():
     with hydra.initialize_config_dir(str(Path.cwd()), version_base="1.3"):
         assert settings_of("seed=12").seed == 12
         assert hydra.compose("theirs").answer == 42
+
+
+def test_a_typed_choice_wins_over_what_a_file_meant_for_another():
+    text = "# @package _global_\ndefaults: [override /loss: lq]\nloss: {q: 0.5}\n"
+    text += "tune: {ensemble: false}"
+    ce, lq = with_file(text, "-m", "loss=glob([ce,lq])", "preset=accurate")
+    assert (ce.classifier.loss.name, lq.classifier.loss.q, lq.tune.ensemble) == ("ce", 0.5, True)
+    assert not with_file(text + "\nseed: 3", "~seed")[0].seed
+
+
+def test_a_file_of_weights_goes_only_to_the_backbone_that_it_is_for():
+    job = mine("defaults: [override /backbone@detector.backbone: resnet18]\nbackbone: {file: a}")
+    assert (job.classifier.backbone.file, job.detector.backbone.file) == (Path("a"), None)
+
+
+def test_a_file_that_one_of_birdnds_would_hide_is_refused():
+    Path("lab/loss").mkdir(parents=True)
+    Path("lab/loss/lq.yaml").write_text("q: 0.9")
+    with pytest.raises(InputError, match="another name"):
+        Experiment("--config-dir=lab", "loss=lq")

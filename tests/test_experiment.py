@@ -123,4 +123,16 @@ def test_a_model_knows_the_licence_of_the_weights_that_it_started_from(birdnd, d
         "birdnd.encoders.mel.backbone._download", lambda _: Path("published.safetensors")
     )
     birdnd("train", "classifier", *QUICK, "backbone.pretrained=true")
+    assert "no model file" in birdnd("info", status=2).err
+    birdnd("tune")
     assert "published weights is apache-2.0" in birdnd("info").out
+
+
+def test_the_methods_paragraph_speaks_of_the_thresholds_and_gate_in_use(experiment):
+    info = api.Experiment("tune.field_nocall_share=0.95").info
+    assert "raised to suit 95%" in info()
+    assert "raised" not in info("predict.tuned_for=submission")
+    assert "of our own" in info("predict.threshold=0.5") and "raised" not in info(
+        "predict.threshold=0.5"
+    )
+    assert "(oe, trunk = shared; loss ce)" in info("gate.rule=routed")

@@ -1,15 +1,10 @@
 """Handing jobs to one of Hydra's launchers, such as submitit for Slurm."""
 
-import copy
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import chdir
 from pathlib import Path
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from birdnd.config.composing import Composed, own_hydra
@@ -43,20 +38,13 @@ def launch(
         except InputError as error:
             raise InputError(f"Job {config.job} failed: {error}") from None
 
-    config = copy.deepcopy(composed.config)
-    config.hydra.sweep.dir = literal(str(logs))
-    # Hydra composes each job's config again, with its own keys and these.
-    config.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(literal(str(logs)))}")
-    words = [[*config.hydra.overrides.task, f"+job={number}"] for number in range(len(jobs))]
+    overrides = composed.config.hydra.overrides
+    words = [*overrides.task, *overrides.hydra, f"hydra.sweep.dir={quoted(literal(str(logs)))}"]
+    # The sweep is over the jobs, which have every other key settled.
+    words += ["hydra.sweeper.params=null", f"+job=range({len(jobs)})"]
     try:
-        with own_hydra():
-            context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
-            launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=context, task_function=task, config=config
-            )
-            for done in launcher.launch(words, initial_job_idx=0):
-                # It raises what the job raised.
-                _ = done.return_value
+        with own_hydra() as instance:
+            instance.multirun("config", task, words, with_log_configuration=False)
     except Exception as error:
         # Each launcher has errors of its own.
         reason = str(error).strip().partition("\n")[0].rstrip(".")

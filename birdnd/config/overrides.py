@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
+from hydra.core.override_parser.types import Glob, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from birdnd.components import options
@@ -19,6 +19,9 @@ from birdnd.settings import Recipe
 
 # Keys and their values as typed, less any + in front.
 Overrides = dict[str, str]
+
+# For each combination of values, all its overrides, and those of them that are swept.
+Points = list[tuple[Overrides, Overrides]]
 
 MOST_JOBS = 1000
 ROLES = ("classifier", "detector")
@@ -39,18 +42,20 @@ def without_role(key: str) -> str:
     return match[2] if match else key
 
 
-def expand(arguments: Iterable[str], sweep: bool) -> list[tuple[Overrides, Overrides]]:
-    """For each combination of values, all its overrides, and those of them that are swept."""
+def expand(arguments: Iterable[str], sweep: bool, folders: Sequence[Path]) -> Points:
     choices: dict[str, list[str]] = {}
     for argument in arguments:
         typed, equals, value = argument.partition("=")
+        if typed.startswith("~"):
+            choices[typed] = [value]
+            continue
         if not equals or not typed:
             raise InputError(
                 f"'{argument}' is not of the form key=value. "
                 "Put a value with spaces in quotes, and no spaces around the = sign."
             )
         key = plain_key(typed)
-        choices[key] = _values(key, value, sweep)
+        choices[key] = _values(key, value, sweep, folders)
         if not choices[key]:
             raise InputError(f"{argument} has no values. Give some, or leave the key out.")
     swept = [key for key, values in choices.items() if len(values) > 1]
@@ -72,7 +77,7 @@ def require_few_jobs(count: float) -> None:
         raise InputError(f"A sweep can have up to {MOST_JOBS} jobs. Give fewer values.")
 
 
-def _values(key: str, value: str, sweep: bool) -> list[str]:
+def _values(key: str, value: str, sweep: bool, folders: Sequence[Path]) -> list[str]:
     if not value:
         raise InputError(f"{key}= has no value. Give one, or leave the key out.")
     if key == "predict.formats":
@@ -90,6 +95,8 @@ def _values(key: str, value: str, sweep: bool) -> list[str]:
             if not span.step:
                 raise InputError(f"{key}={value} would never end. Give a step other than 0.")
             require_few_jobs(((span.stop or 0) - (span.start or 0)) / span.step)
+        if isinstance(span, Glob):
+            return span.filter(options(without_role(key), folders))
         if parsed.is_sweep_override():
             return list(parsed.sweep_string_iterator())
     except HydraException as error:
@@ -101,6 +108,8 @@ def _values(key: str, value: str, sweep: bool) -> list[str]:
 
 def for_hydra(key: str, value: str, folders: Sequence[Path]) -> str:
     group = without_role(key)
+    if key.startswith("~"):
+        return key
     if key.startswith(("hydra.", "hydra/")):
         return f"{key}={value}"
     if group in TEXT_KEYS:

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from birdnd.components import CONFIGS, TARGET, options, shipped
+from birdnd.components import CONFIGS, TARGET, options, read_config, shipped
 from birdnd.config.arguments import split_arguments
 from birdnd.config.composing import Composed, compose_jobs
 from birdnd.config.overrides import LISTED_GROUPS, ROLE_KEY, ROLES, without_role
@@ -26,13 +26,15 @@ from birdnd.settings import Recipe, Settings
 from birdnd.values import flattened, nested
 
 Keys = dict[str, Any]
-# A component declares its own keys.
-COMPONENT_KEY = re.compile(r"(loss|detector)\..+|augment\.extra\.[^.]+\..+")
+RECIPE = tuple(f"{section}." for section in Recipe.model_fields)
+# These have keys without a default: components, and any encoder but the first.
+OPEN_SECTIONS = ("loss", "detector", r"augment\.extra\.[^.]+", *list(HasEncoder.model_fields)[1:])
+OPEN_KEY = re.compile(rf"({'|'.join(OPEN_SECTIONS)})\..+")
 
 
 @cache
 def default_keys() -> Keys:
-    tree = cast(Keys, OmegaConf.to_container(OmegaConf.load(CONFIGS / "defaults.yaml")))
+    tree = read_config(CONFIGS / "defaults.yaml")
     chosen = {group: shipped(group, option) for group, option in tree.pop("choices").items()}
     return dict(flattened(tree)) | dict(flattened(chosen))
 
@@ -44,36 +46,23 @@ def settings_for(*overrides: str) -> Settings:
 
 
 def resolve(job: Composed, folders: Sequence[Path] = ()) -> Settings:
-    tree = cast(Keys, OmegaConf.to_container(job.config))
-    del tree["hydra"]
-    defaults = default_keys()
-    given = _with_implied(dict(flattened(tree)))
-    if unknown := [key for key in given if not _is_known(key, defaults)]:
-        raise _unknown_key(unknown[0], defaults)
-    keys = _over(defaults, given)
-    out = Path(str((keys | _interpolated(keys, ["out"]))["out"])).expanduser()
+    given = _given(job)
+    keys = _over(default_keys(), given)
+    out = Path(str(_interpolated(keys, "out")["out"])).expanduser()
     recorded = {k: literal(v) if isinstance(v, str) else v for k, v in recorded_keys(out).items()}
     keys |= recorded | given
-    keys |= _interpolated(keys, keys)
+    keys = _interpolated(keys, *keys)
 
-    common = {key: value for key, value in keys.items() if not ROLE_KEY.fullmatch(key)}
-    recipes = {role: _recipe(role, keys, job.overrides) for role in ROLES}
-    for key in job.overrides.keys() & common.keys():
-        if key.partition(".")[0] in Recipe.model_fields and not any(
-            key in each for each in recipes.values()
-        ):
-            raise InputError(f"Neither the classifier nor the detectors use {key}. Drop it.")
-    tree = {k: v for k, v in nested(common).items() if k not in Recipe.model_fields}
+    common = {key: keys.pop(key) for key in list(keys) if key.startswith(RECIPE)}
+    own = {key: keys.pop(key) for key in list(keys) if ROLE_KEY.fullmatch(key)}
+    recipes = {role: _recipe(role, common, own, job.overrides) for role in ROLES}
+    if unused := (job.overrides.keys() & common.keys()).difference(*recipes.values()):
+        raise InputError(f"Neither the classifier nor the detectors use {min(unused)}. Drop it.")
+    tree = nested(keys)
     tree["method"] = _component("detector", tree["detector"], folders)
-    for role, own in recipes.items():
-        tree[role] = recipe = nested(own)
-        recipe["backbone"].setdefault("file", None)
-        recipe["loss"] = _component("loss", recipe["loss"], folders)
-        extra = recipe["augment"].get("extra", {})
-        for name, section in extra.items():
-            extra[name] = _component(f"augment.extra.{name}", section, folders)
+    tree |= {role: _with_components(nested(each), folders) for role, each in recipes.items()}
     # To choose a nocall method is also to choose it for the gate.
-    if given.keys() & {"detector.name", f"detector.{TARGET}"} and "gate.detector" not in given:
+    if _chooses("detector", given) and "gate.detector" not in given:
         given["gate.detector"] = tree["gate"]["detector"] = tree["method"]["name"]
     try:
         settings = Settings.model_validate(tree | {"given": set(given), "swept": job.swept})
@@ -83,111 +72,108 @@ def resolve(job: Composed, folders: Sequence[Path] = ()) -> Settings:
     return settings
 
 
-def _with_implied(given: Keys) -> Keys:
-    """Someone who names one share of nocall means it for field audio too."""
-    share = given.get("tune.nocall_share")
-    return given if share is None else {"tune.field_nocall_share": share, **given}
+def _given(job: Composed) -> Keys:
+    tree = cast(Keys, OmegaConf.to_container(job.config))
+    del tree["hydra"]
+    given = dict(flattened(tree))
+    for key in map(without_role, given):
+        if key not in default_keys() and not OPEN_KEY.fullmatch(key):
+            raise _unknown_key(key, default_keys())
+    # To Hydra, a file's values win over a typed choice, even where they were meant for another.
+    for section, option in job.overrides.items():
+        own = (
+            shipped(without_role(section), option) if without_role(section) in LISTED_GROUPS else {}
+        )
+        if section == "preset":
+            given |= {key: value for key, value in flattened(own) if key not in job.overrides}
+        elif TARGET in own:
+            strays = given.keys() - job.overrides.keys() - {f"{section}.{key}" for key in own}
+            strays = {key for key in strays if key.rpartition(".")[0] == section}
+            given = {key: value for key, value in given.items() if key not in strays}
+    # Someone who names one share of nocall means it for field audio too.
+    if "tune.nocall_share" in given:
+        given.setdefault("tune.field_nocall_share", given["tune.nocall_share"])
+    return given
 
 
-def _is_known(key: str, defaults: Keys) -> bool:
-    return without_role(key) in defaults or bool(COMPONENT_KEY.fullmatch(without_role(key)))
+def _chooses(section: str, keys: Keys) -> bool:
+    return f"{section}.name" in keys or f"{section}.{TARGET}" in keys
 
 
 def _over(lower: Keys, upper: Keys) -> Keys:
     """Where `upper` chooses a loss or a nocall method, the keys of the former one go."""
-    chosen = tuple(
-        f"{each}."
-        for each in ("loss", "detector")
-        if upper.keys() & {f"{each}.name", f"{each}.{TARGET}"}
-    )
-    kept = {key: value for key, value in lower.items() if not key.startswith(chosen)}
-    for section in (each[:-1] for each in chosen if f"{each}{TARGET}" not in upper):
-        kept |= flattened({section: shipped(section, str(upper[f"{section}.name"]))})
-    return kept | upper
+    for section in (each for each in ("loss", "detector") if _chooses(each, upper)):
+        lower = _without(lower, f"{section}.")
+        if f"{section}.{TARGET}" not in upper:
+            lower |= flattened({section: shipped(section, str(upper[f"{section}.name"]))})
+    return lower | upper
 
 
-def _interpolated(keys: Keys, wanted: Iterable[str]) -> Keys:
-    """Those of the `wanted` keys that refer to others, with their values."""
-    if not (wanted := [key for key in wanted if "${" in str(keys[key])]):
-        return {}
+def _without(keys: Keys, *starts: str) -> Keys:
+    return {key: value for key, value in keys.items() if not key.startswith(starts)}
+
+
+def _interpolated(keys: Keys, *wanted: str) -> Keys:
+    """With the `wanted` keys' references to others filled in."""
+    if not any("${" in str(keys[key]) for key in wanted):
+        return keys
     try:
-        config = OmegaConf.create(nested(keys))
-        resolved = dict(flattened(cast(Keys, OmegaConf.to_container(config, resolve=True))))
-        return {key: resolved.get(key) for key in wanted}
+        resolved = OmegaConf.to_container(OmegaConf.create(nested(keys)), resolve=True)
     except OmegaConfBaseException as error:
         raise InputError(
             f"{error.full_key} cannot be read: {str(error).splitlines()[0]}. "
             "${...} must name another key; write \\${ for the characters themselves."
         ) from error
+    return dict(flattened(cast(Keys, resolved)))
 
 
-def _recipe(role: str, keys: Keys, typed: Collection[str]) -> Keys:
-    """The training keys for the classifier or the detectors. Their own win over the common ones."""
-    common = {
-        key: value for key, value in keys.items() if key.partition(".")[0] in Recipe.model_fields
-    }
-    own = {
-        m[2]: value
-        for key, value in keys.items()
-        if (m := ROLE_KEY.fullmatch(key)) and m[1] == role
-    }
+def _recipe(role: str, common: Keys, of_roles: Keys, typed: Collection[str]) -> Keys:
+    """The training keys of the classifier or the detectors. Their own win over the common ones."""
+    own = {without_role(key): of_roles[key] for key in of_roles if key.startswith(role)}
     own_typed = {without_role(key) for key in typed if key.startswith(f"{role}.")}
-    # What is typed for both wins over what a file says of one.
-    chosen = tuple(
-        f"{each}." for each in Recipe.model_fields if each in typed and each not in own_typed
+    if "backbone.name" in own.keys() - own_typed:
+        common = _without(common, "backbone.name", "backbone.file")
+    # What is typed for both still wins over what a file says of one.
+    for_both = set(typed) - own_typed
+    chosen = (f"{key}." for key in for_both)
+    recipe = _over(
+        common, _without(own, *chosen) | {key: own[key] for key in own_typed & own.keys()}
     )
-    own = {
-        key: value for key, value in own.items() if key in own_typed or not key.startswith(chosen)
-    }
-    if "backbone" in own_typed:
-        common = {
-            key: value
-            for key, value in common.items()
-            if key not in ("backbone.name", "backbone.file")
-        }
-    recipe = _over(common, own)
-    return recipe | {
-        key: common[key]
-        for key in typed
-        if key in common and key in recipe and key not in own_typed
-    }
+    return recipe | {key: common[key] for key in for_both & common.keys() & recipe.keys()}
+
+
+def _with_components(recipe: Keys, folders: Sequence[Path]) -> Keys:
+    extra = recipe["augment"].get("extra", {})
+    extra |= {name: _component(f"augment.extra.{name}", extra[name], folders) for name in extra}
+    recipe["backbone"].setdefault("file", None)
+    return recipe | {"loss": _component("loss", recipe["loss"], folders)}
 
 
 def _component(section: str, keys: Keys, folders: Sequence[Path]) -> Keys:
     """birdnd's own have all their keys in their config, so mistakes are found without torch."""
     if not isinstance(target := keys.get(TARGET), str):
-        choices = f"choose from {', '.join(options(section))}, or " * bool(options(section))
-        raise InputError(f"{section} names no class: {choices}give it a {TARGET}.")
+        raise InputError(f"{section} names no class, so give it a {TARGET}.")
     keys = {"name": target.rpartition(".")[2]} | keys
     own = shipped(section, str(keys["name"]))
-    if own.get(TARGET) == target and (strays := sorted(keys.keys() - own.keys())):
-        known = [f"{section}.{name}" for name in own]
-        raise _unknown_key(f"{section}.{strays[0]}", known)
+    if own.get(TARGET) == target and (strays := keys.keys() - own.keys()):
+        raise _unknown_key(f"{section}.{min(strays)}", (f"{section}.{name}" for name in own))
     return keys | {"_folders_": folders}
 
 
 def _check(settings: Settings, folders: Sequence[Path]) -> None:
-    sections = {key.partition(".")[0] for key in settings.given}
-    if sections & HasEncoder.model_fields.keys():
+    if any(key.partition(".")[0] in HasEncoder.model_fields for key in settings.given):
         settings.encoder.check_cost()
-    refit = sorted(key for key in settings.given - {"refit.fold_steps"} if key.startswith("refit."))
+    refit = [key for key in settings.given - {"refit.fold_steps"} if key.startswith("refit.")]
     if refit and settings.split.fold != "all":
-        raise InputError(f"{refit[0]} needs split.fold=all. Add that in a new out=, or drop it.")
-    known = ["auto", settings.method.name, *options("detector", folders)]
-    if (method := settings.gate.detector) not in known and not settings.names_model:
-        known += [
-            run.config.detector.name
-            for run in finished_runs(settings.out, "detector")
-            if run.config.detector
-        ]
-        if method not in known:
-            raise InputError(
-                f"There is no gate.detector={method}. Choose from {', '.join(sorted({*known}))}."
-            )
+        raise InputError(f"{min(refit)} needs split.fold=all. Add that in a new out=, or drop it.")
+    asked, known = settings.gate.detector, ["auto", *options("detector", folders)]
+    if asked not in (*known, settings.method.name) and not settings.names_model:
+        trained = (run.config.detector for run in finished_runs(settings.out, "detector"))
+        if not any(each and each.name == asked for each in trained):
+            raise InputError(f"There is no gate.detector={asked}. Choose from {', '.join(known)}.")
 
 
 def _unknown_key(key: str, known: Iterable[str]) -> InputError:
-    key = without_role(key)
     group, _, name = key.partition(".")
     if owners := [f"{group}={each}" for each in options(group) if name in shipped(group, each)]:
         return InputError(f"{key} is a setting of {' or '.join(owners)}. Add that, or drop {key}.")
@@ -195,10 +181,12 @@ def _unknown_key(key: str, known: Iterable[str]) -> InputError:
         return InputError(
             "An experiment's config file must begin with the line `# @package _global_`. Add it."
         )
+    if key == f"augment.{TARGET}":
+        return InputError("List an augmentation of your own under extra:, as in docs/extending.md.")
     if options(key):
         return InputError(
             f"{key} is a config group. In a file, choose from it in the defaults list, "
-            f"as in `- override /{key}: {options(key)[0]}`."
+            f"as in `- override /{key}: NAME`."
         )
     hint = suggestion(key, [*known, *LISTED_GROUPS, "experiment"])
     return InputError(f"There is no key {key}.{hint} `birdnd --help` lists the main keys.")
@@ -206,10 +194,8 @@ def _unknown_key(key: str, known: Iterable[str]) -> InputError:
 
 def _bad_value(error: ValidationError) -> InputError:
     first = error.errors()[0]
-    place = [
-        "detector" if part == "method" else part for part in first["loc"] if isinstance(part, str)
-    ]
-    key = ".".join(without_role(".".join(place)).split(".")[:2])
+    place = [str(part) for part in first["loc"] if part not in ROLES]
+    key = ".".join(place[:2]).replace("method.", "detector.")
     if key == "split.fold":
         first["msg"] = "give a number from 0, or all"
     if key == "device":

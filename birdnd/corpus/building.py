@@ -19,7 +19,7 @@ from birdnd.formats.annotations import past_the_end
 from birdnd.settings import Settings
 from birdnd.storage import digest
 
-# About 28 hours. No training would hear more of them.
+# About 28 hours. No training would use more of them.
 MOST_UNLABELLED_WINDOWS = 20_000
 
 

@@ -44,16 +44,18 @@ TARGETS = {
     "piper": Voice(1200, 0.1, 0, 0.14, 7),
 }
 # These sing only in the test set, where they are nocall.
-STRANGERS = (Voice(900, 1.2, 6, 0.6, 1), Voice(9500, -0.2, 0, 0.5, 2), Voice(5200, 0, 0, 1.1, 1))
+OTHER_BIRDS = (Voice(900, 1.2, 6, 0.6, 1), Voice(9500, -0.2, 0, 0.5, 2), Voice(5200, 0, 0, 1.1, 1))
 
 
 def _noise(seconds: float, rng: np.random.Generator) -> Sound:
     """Coloured noise that swells and fades like wind, at unit power."""
     length = int(seconds * SAMPLE_RATE)
-    hertz = np.fft.rfftfreq(length, 1 / SAMPLE_RATE)
-    spectrum = np.fft.rfft(rng.normal(size=length)) * (hertz + 200) ** -rng.uniform(0, 0.8)
+    # An FFT of an arbitrary length takes many times as long.
+    padded = -(-length // 4000) * 4000
+    hertz = np.fft.rfftfreq(padded, 1 / SAMPLE_RATE)
+    spectrum = np.fft.rfft(rng.normal(size=length), padded) * (hertz + 200) ** -rng.uniform(0, 0.8)
     swell = 1 + 0.5 * np.sin(np.linspace(0, seconds * rng.uniform(0.5, 3), length))
-    noise = np.fft.irfft(spectrum, length) * swell
+    noise = np.fft.irfft(spectrum)[:length] * swell
     return noise / noise.std()
 
 
@@ -95,8 +97,8 @@ def write_synthetic_corpus(
         heard = [sorted(rng.choice(names, rng.choice([0, 0, 0, 1, 1, 2]), False)) for _ in range(6)]
         scenes = []
         for birds in heard:
-            strangers = [STRANGERS[rng.integers(len(STRANGERS))]] if rng.random() < 0.4 else []
-            scenes.append(scene([TARGETS[bird] for bird in birds] + strangers, ROW_S, 3, rng))
+            foreign = [OTHER_BIRDS[rng.integers(len(OTHER_BIRDS))]] if rng.random() < 0.4 else []
+            scenes.append(scene([TARGETS[bird] for bird in birds] + foreign, ROW_S, 3, rng))
         _save(root / "test_audio" / f"{audio_id}.wav", np.concatenate(scenes))
         if number == 0:
             rows.append(("site_3", f"site_3_{audio_id}", "", audio_id))

@@ -167,8 +167,8 @@ class _Candidates:
         everyone = self.tally(kept & (self.scores > common))
         in_range = np.flatnonzero(kept & (self.scores > low) & (self.scores <= high))
         rows, species = np.nonzero(self.tuning_set.truth)
-        heard = np.unique(np.stack([species, self.tuning_set.recording[rows]]), axis=1)[0]
-        recordings = np.bincount(heard, minlength=self.tuning_set.truth.shape[1])
+        pairs = np.unique(np.stack([species, self.tuning_set.recording[rows]]), axis=1)[0]
+        recordings = np.bincount(pairs, minlength=self.tuning_set.truth.shape[1])
 
         thresholds = np.full(len(recordings), common)
         for each in np.flatnonzero(recordings):

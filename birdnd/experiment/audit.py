@@ -28,7 +28,8 @@ def audit(jobs: Jobs) -> Done[pd.DataFrame]:
     require_own(settings.out, ["audit.csv", "audit.html"])
     (prepared,) = load_corpora(jobs, check_trainable(jobs, classifier=True, detectors=False))
     dataset = prepared.dataset.holding_out(None)
-    (folds,) = train_plans(jobs, [prepared], [plan_classifier(settings, dataset)[:-1]])
+    *folds, _ = plan_classifier(settings, dataset)
+    train_plans([prepared], [folds])
     scores = OutOfFoldScores.joined([OutOfFoldScores.read(run.folder.out_of_fold) for run in folds])
     table = audit_table(dataset, scores)
     texts = ["file", "label", "suggested", "duplicate_of"]

@@ -11,7 +11,7 @@ from birdnd.terminal import say, say_sentences, show_table
 
 def info(jobs: Jobs) -> Done[str]:
     settings = only_job(jobs, "info describes one model")
-    model, field = open_model(settings)
+    model, used = open_model(settings.giving({"model": settings.model}))
     about = model.info
     card, backbone = about.card, about.parts[CLASSIFIER].backbone or ""
     version = card.birdnd_version if card else "0.1.0"
@@ -21,7 +21,7 @@ def info(jobs: Jobs) -> Done[str]:
         say("It also learned from a teacher model, whose licence may bind it.")
     detectors = counted(sum(bool(part.scopes) for part in about.parts.values()), "nocall detector")
     method = f" (detector={about.detector})" if about.detector else ""
-    say(f"It has {detectors}{method}, and uses gate.rule={field.rule}.")
+    say(f"It has {detectors}{method}, and uses gate.rule={used.rule}.")
     if about.versions:
         say(f"Versions of its training code: {', '.join(map(' '.join, about.versions.items()))}.")
     say_sentences(how_good(about))
@@ -33,9 +33,8 @@ def info(jobs: Jobs) -> Done[str]:
         say(f"In validation: cross-checked row F1 {f1}, macro AUC {auc}, cmAP {cmap}.")
     if not card:
         say("This file holds no validation figures. `birdnd tune` in its experiment adds them.")
-    submission = about.decision(field.rule, "submission") or field
-    show_table("Species", *species_rows(about, field, submission))
-    methods = methods_paragraph(about, field)
+    show_table("Species", *species_rows(about))
+    methods = methods_paragraph(about, used)
     say(f"Methods, to paste into a report:\n\n{methods}")
     return Done([methods])
 

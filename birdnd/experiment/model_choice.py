@@ -14,7 +14,7 @@ from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo, read_model
 from birdnd.runs.current import current_classifier, find_current_classifier, read_current
 from birdnd.runs.finished import Run
 from birdnd.runs.gates import best_gates
-from birdnd.runs.record import recorded_keys, recorded_listing
+from birdnd.runs.record import read_record, recorded_keys
 from birdnd.runs.run_files import run_folder
 from birdnd.runs.staleness import corpus_stamp, listing_name
 from birdnd.runs.tuning import LackingDetectors, candidates_name, tuned_model
@@ -112,7 +112,7 @@ def _warn_if_behind(settings: Settings, info: ModelInfo) -> None:
     from birdnd.corpus.sources import list_sources
 
     listing = list_sources(_as_recorded(settings)).listing
-    if listing_name(listing) != (current.listing or recorded_listing(settings.out)):
+    if listing_name(listing) != (current.listing or read_record(settings.out).listing):
         new = sorted({name for clip in listing.clips for name in clip.species} - set(info.species))
         warn(
             f"The recordings or labels in {root} have changed since this model was "

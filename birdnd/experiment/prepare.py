@@ -8,11 +8,7 @@ import pandas as pd
 
 from birdnd.corpus.building import build_dataset
 from birdnd.corpus.clips import Listing
-from birdnd.corpus.dataset import (
-    ClipKind,
-    CorpusIdentity,
-    Dataset,
-)
+from birdnd.corpus.dataset import ClipKind, CorpusIdentity, Dataset
 from birdnd.corpus.sources import Sources, list_sources
 from birdnd.encoders.protocol import Encoder
 from birdnd.errors import InputError, counted, some_of
@@ -22,7 +18,7 @@ from birdnd.formats.kaggle import spell
 from birdnd.formats.tables import write_table
 from birdnd.hints import command, key
 from birdnd.ownership import publishing, require_own
-from birdnd.runs.record import RECORD_NAME, check_fits, recorded_aliases, write_record
+from birdnd.runs.record import RECORD_NAME, check_fits, read_record, write_record
 from birdnd.runs.staleness import corpus_stamp, listing_name
 from birdnd.settings import Recipe, Settings
 from birdnd.terminal import say, show_table, warn, warn_of_files
@@ -34,6 +30,9 @@ RECORDED = ("split.csv", "species.csv", RECORD_NAME)
 
 @dataclass(frozen=True)
 class Prepared:
+    """A job with its corpus."""
+
+    settings: Settings
     dataset: Dataset
     listing: str
     corpus_stamp: str
@@ -43,13 +42,13 @@ class Prepared:
 def prepare(jobs: Jobs) -> Done[pd.DataFrame]:
     require_one_split(jobs)
     corpora, tables = load_corpora(jobs), []
-    for settings, prepared in zip(jobs, corpora, strict=True):
-        record(settings, prepared)
+    for prepared in corpora:
+        record(prepared)
         tables.append(species := species_table(prepared.dataset))
         if len(species) <= MOST_SPECIES_SHOWN:
             header = ("species", "group", "clips to train on", "clips to test on")
             show_table("Species", header, species.itertuples(index=False))
-        say(f"Species and groups are in {settings.out / 'species.csv'}")
+        say(f"Species and groups are in {prepared.settings.out / 'species.csv'}")
     say(f"Next, train a model:\n  {command('run', key('out', jobs[-1].out))}")
     return Done(tables, all(each.every_file_whole for each in corpora))
 
@@ -78,21 +77,16 @@ def load_corpora(jobs: Jobs, backbones: Iterable[tuple[Encoder, Recipe]] = ()) -
     for k, job in sharing.items():
         _say_what_was_found(sources[k].listing, job)
     # On a training window, which is smaller than a whole one.
-    for encoder, backbone, frames in {
-        (e, each.backbone, each.train.crop_frames(e)) for e, each in backbones
-    }:
+    shapes = {(each, own.backbone, own.train.crop_frames(each)) for each, own in backbones}
+    for encoder, backbone, frames in shapes:
         encoder.network(backbone, frames)
     loaded = {k: _load(job, sources[k], stamps[k]) for k, job in sharing.items()}
-    return [loaded[k] for k in keys]
+    return [replace(loaded[k], settings=job) for k, job in zip(keys, jobs, strict=True)]
 
 
 def _say_what_was_found(listing: Listing, settings: Settings) -> None:
-    own = {
-        clip.path
-        for clip in listing.clips
-        if not clip.name.startswith(("data.nocall/", "data.reviewed/"))
-    }
-    say(f"Found {counted(len(own), 'recording')} in {settings.data.root}")
+    clips = (each for each in listing.clips if not each.name.startswith("data."))
+    say(f"Found {counted(len({each.path for each in clips}), 'recording')} in {settings.data.root}")
     for note in listing.notes:
         warn(note)
     if share := settings.data.label_noise:
@@ -113,27 +107,22 @@ def _load(settings: Settings, sources: Sources, stamp: str) -> Prepared:
     warn_of_files("Replace or remove these recordings, which cannot be read whole", problems)
     _describe(dataset)
     dataset = replace(dataset, identity=_as_known_to_runs(dataset.identity, settings.out))
-    return Prepared(
-        dataset, listing_name(sources.listing), stamp, not problems and not sources.listing.missing
-    )
+    whole = not problems and not sources.listing.missing
+    return Prepared(settings, dataset, listing_name(sources.listing), stamp, whole)
 
 
 def _as_known_to_runs(identity: CorpusIdentity, out: Path) -> CorpusIdentity:
     """Under the names of format 1, if the experiment has runs from then on these recordings."""
     configs = b"".join(path.read_bytes() for path in out.glob("runs/*/config.json"))
     known = {new: old for new, old in identity.format_1_names.items() if old.encode() in configs}
-    known |= recorded_aliases(out)
-    name, unlabelled = identity.name, identity.unlabelled_name
-    return CorpusIdentity(
-        known.get(name, name),
-        unlabelled and known.get(unlabelled, unlabelled),
-        known,
-        identity.sounds,
-    )
+    known |= read_record(out).aliases
+    name = known.get(identity.name, identity.name)
+    unlabelled = known.get(identity.unlabelled_name or "", identity.unlabelled_name)
+    return replace(identity, name=name, unlabelled_name=unlabelled, format_1_names=known)
 
 
-def record(settings: Settings, prepared: Prepared) -> None:
-    dataset = prepared.dataset
+def record(prepared: Prepared) -> None:
+    settings, dataset = prepared.settings, prepared.dataset
     split = {
         "file": [clip.name for clip in dataset.clips],
         "start_s": [dataset.start_s(clip) for clip in range(len(dataset.clips))],
@@ -152,9 +141,8 @@ def record(settings: Settings, prepared: Prepared) -> None:
     with publishing(settings.out) as staging:
         write_table(staging / "split.csv", pd.DataFrame(split), text=["file"])
         write_table(staging / "species.csv", species_table(dataset), text=["species"])
-        write_record(
-            staging, settings, prepared.listing, dataset.names, dataset.identity.format_1_names
-        )
+        aliases = dataset.identity.format_1_names
+        write_record(staging, settings, prepared.listing, dataset.names, aliases)
 
 
 def species_table(dataset: Dataset) -> pd.DataFrame:

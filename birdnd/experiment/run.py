@@ -5,7 +5,7 @@ from birdnd.experiment.evaluate import answers_path, evaluate_answered
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import with_decision
 from birdnd.experiment.prepare import load_corpora
-from birdnd.experiment.train import check_negatives, check_trainable, train_plans
+from birdnd.experiment.train import check_trainable, classifier_plan, train_plans
 from birdnd.experiment.tune import check_model_path, say_how_good, show_tuned, write_tuned
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
 from birdnd.hints import command, key
@@ -17,7 +17,7 @@ from birdnd.runs.tuning import check_ensemble
 from birdnd.settings import Settings
 from birdnd.terminal import say
 from birdnd.training import distributed
-from birdnd.training.planning import plan_classifier, plan_detectors
+from birdnd.training.planning import plan_detectors
 
 
 def run(jobs: Jobs) -> Done[api.Model]:
@@ -25,17 +25,13 @@ def run(jobs: Jobs) -> Done[api.Model]:
     backbones = check_trainable(jobs, classifier=True, detectors=True)
     tests = list(map(_checked_test, jobs))
     corpora, plans = load_corpora(jobs, backbones), []
-    for job, prepared in zip(jobs, corpora, strict=True):
-        check_negatives(prepared.dataset)
-        plan = plan_classifier(job, prepared.dataset)
-        plans.append(plan + plan_detectors(job, prepared.dataset, plan[-1]))
-    finished = train_plans(jobs, corpora, plans, as_current=True)
+    for prepared in corpora:
+        plan = classifier_plan(prepared)
+        plans.append(plan + plan_detectors(prepared.settings, prepared.dataset, plan[-1]))
+    classifiers = [own[0] for own in train_plans(corpora, plans, as_current=True)]
     if not distributed.is_main():
         return Done([])
 
-    classifiers = [
-        next(each for each in own if each.config.is_final_classifier) for own in finished
-    ]
     models, metrics, whole = [], [], all(each.every_file_whole for each in corpora)
     for job, classifier, (test, answers) in zip(jobs, classifiers, tests, strict=True):
         models.append(model := write_tuned(job, classifier))
@@ -63,9 +59,8 @@ def _in_own_folder(job: Settings) -> Settings:
         return job
     out = job.out / job.folder_name
     submission = job.submission.model_copy(update={"path": out / job.submission.path.name})
-    return job.model_copy(
-        update={"out": out, "model": out / job.model.name, "submission": submission}
-    )
+    moved = {"out": out, "model": out / job.model.name, "submission": submission}
+    return job.model_copy(update=moved)
 
 
 def _checked_test(job: Settings) -> tuple[TestSet | None, Answers | None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from birdnd.corpus.dataset import ClipKind, Dataset
+from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.splits import ALWAYS_TRAIN
 from birdnd.corpus.teacher import check_teacher
 from birdnd.devices import choose_device
@@ -12,7 +12,7 @@ from birdnd.encoders.protocol import Encoder
 from birdnd.errors import InputError
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.prepare import Prepared, load_corpora, record, require_one_split
-from birdnd.hints import command, key
+from birdnd.hints import command, model_keys
 from birdnd.runs.current import (
     Current,
     current_classifier,
@@ -34,20 +34,15 @@ FEW_SPECIES = 2
 def train_classifier(jobs: Jobs) -> Done[Path]:
     require_one_split(jobs)
     corpora = load_corpora(jobs, check_trainable(jobs, classifier=True, detectors=False))
-    for prepared in corpora:
-        check_negatives(prepared.dataset)
-    plans = [
-        plan_classifier(job, prepared.dataset) for job, prepared in zip(jobs, corpora, strict=True)
-    ]
-    runs = [finished[-1] for finished in train_plans(jobs, corpora, plans)]
+    runs = [own[-1] for own in train_plans(corpora, list(map(classifier_plan, corpora)))]
     _show_runs(jobs, runs, "row F1")
     for out in dict.fromkeys(job.out for job in jobs):
         own = [run for job, run in zip(jobs, runs, strict=True) if job.out == out]
         best = runs.index(best_of(by_validation(own)[0] if len(own) > 1 else own))
-        make_current(jobs[best], corpora[best], runs[best])
+        make_current(corpora[best], runs[best])
         if len(own) > 1:
             say(f"`birdnd tune` takes the best of these, {runs[best].name}")
-    _say_next(jobs[-1].out)
+    _say_next(jobs[-1])
     return Done([run.folder.path for run in runs], all(each.every_file_whole for each in corpora))
 
 
@@ -57,28 +52,24 @@ def train_detectors(jobs: Jobs) -> Done[list[Path]]:
         _check_group(job, GROUP_NAMES[: job.split.groups])
     backbones = check_trainable(jobs, classifier=False, detectors=True)
     classifiers = list(map(_classifier_under, jobs))
-    corpora, plans = load_corpora(jobs, backbones), []
-    for job, prepared, classifier in zip(jobs, corpora, classifiers, strict=True):
-        dataset = prepared.dataset
-        _check_group(job, [GROUP_NAMES[group] for group in sorted(set(dataset.group_of))])
-        if classifier and classifier.config.dataset != dataset.identity.name:
-            raise InputError(
-                "The recordings, labels, data.noise, data.nocall, data.label_noise or front end "
-                f"differ from those of {classifier.name}. "
-                "Run `birdnd train classifier` with the new ones first."
-            )
-        plans.append(plan_detectors(job, dataset, classifier, job.group))
-    finals = [
-        [run for run in own if run.config.fold is None] for own in train_plans(jobs, corpora, plans)
-    ]
-    _show_runs(
-        [job for job, own in zip(jobs, finals, strict=True) for _ in own],
-        list(chain(*finals)),
-        "accuracy",
-    )
-    _say_next(jobs[-1].out)
+    corpora = load_corpora(jobs, backbones)
+    finals = train_plans(corpora, list(map(_detector_plan, corpora, classifiers)))
+    repeated = [job for job, own in zip(jobs, finals, strict=True) for _ in own]
+    _show_runs(repeated, list(chain(*finals)), "accuracy")
+    _say_next(jobs[-1])
     folders = [[run.folder.path for run in own] for own in finals]
     return Done(folders, all(each.every_file_whole for each in corpora))
+
+
+def _detector_plan(prepared: Prepared, classifier: Run | None) -> list[PlannedRun]:
+    job, dataset = prepared.settings, prepared.dataset
+    _check_group(job, [GROUP_NAMES[group] for group in sorted(set(dataset.group_of))])
+    if classifier and classifier.config.dataset != dataset.identity.name:
+        raise InputError(
+            "The recordings, labels, data.noise, data.nocall, data.label_noise or front end differ "
+            f"from those of {classifier.name}. Run `birdnd train classifier` with those first."
+        )
+    return plan_detectors(job, dataset, classifier, job.group)
 
 
 def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple[Encoder, Recipe]]:
@@ -91,15 +82,11 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
             Ingredients.of(job.classifier)
             check_teacher(job.teacher)
             backbones.append((job.encoder, job.classifier))
-        method = Ingredients.of(job.detector, job.method).method if detectors else None
-        if method and method.learns and not method.shares_encoder:
+        if not (method := Ingredients.of(job.detector, job.method).method if detectors else None):
+            continue
+        if method.learns and not method.shares_encoder:
             backbones.append((job.encoder, job.detector))
-        if (
-            method
-            and method.shares_encoder
-            and classifier
-            and "detector.backbone.name" in job.given
-        ):
+        elif method.learns and classifier and "detector.backbone.name" in job.given:
             _check_shared(job, job.classifier.backbone.name)
     for encoder, recipe in backbones:
         encoder.check_backbone(recipe.backbone)
@@ -134,11 +121,12 @@ def _check_group(job: Settings, groups: Sequence[str]) -> None:
         )
 
 
-def check_negatives(dataset: Dataset) -> None:
-    """With more species, each is the others' example of a bird to turn away."""
+def classifier_plan(prepared: Prepared) -> list[PlannedRun]:
+    dataset = prepared.dataset
+    # With more species, each is the others' example of a bird to turn away.
     nocall = dataset.kind == ClipKind.NOCALL
     if len(dataset.species) > FEW_SPECIES or (nocall & (dataset.split.fold != ALWAYS_TRAIN)).any():
-        return
+        return plan_classifier(prepared.settings, dataset)
     have = (
         "Its nocall audio is all from one recording or site, and some must be held out to test on."
         if nocall.any()
@@ -153,32 +141,27 @@ def check_negatives(dataset: Dataset) -> None:
 
 
 def train_plans(
-    jobs: Jobs,
-    corpora: Sequence[Prepared],
-    plans: Sequence[Sequence[PlannedRun]],
-    as_current: bool = False,
+    corpora: Sequence[Prepared], plans: Sequence[list[PlannedRun]], as_current: bool = False
 ) -> list[list[Run]]:
-    """Each job's runs, finished. With `as_current`, its classifier is current once trained."""
-    finished: list[list[Run]] = []
+    """Each job's final runs. With `as_current`, its classifier is current once trained."""
+    finals: list[list[Run]] = [[] for _ in plans]
     with training(chain(*plans)) as complete:
-        for job, prepared, plan in zip(jobs, corpora, plans, strict=True):
+        for prepared, plan, own in zip(corpora, plans, finals, strict=True):
             # Recording the corpus any earlier could strand a classifier that works.
-            if find_current_classifier(job.out) is None:
-                record(job, prepared)
-            finished.append([])
-            for planned in plan:
-                finished[-1].append(run := complete(planned))
+            if find_current_classifier(prepared.settings.out) is None:
+                record(prepared)
+            for run in map(complete, plan):
+                if run.config.fold is None:
+                    own.append(run)
                 if as_current and run.config.is_final_classifier:
-                    make_current(job, prepared, run)
-    return finished
+                    make_current(prepared, run)
+    return finals
 
 
-def make_current(settings: Settings, prepared: Prepared, classifier: Run) -> None:
-    record(settings, prepared)
-    current = Current(
-        classifier=classifier.name, listing=prepared.listing, corpus_stamp=prepared.corpus_stamp
-    )
-    write_current(settings.out, current)
+def make_current(prepared: Prepared, classifier: Run) -> None:
+    record(prepared)
+    state = {"listing": prepared.listing, "corpus_stamp": prepared.corpus_stamp}
+    write_current(prepared.settings.out, Current(classifier=classifier.name, **state))
 
 
 def _show_runs(jobs: Jobs, runs: Sequence[Run], score_name: str) -> None:
@@ -189,5 +172,6 @@ def _show_runs(jobs: Jobs, runs: Sequence[Run], score_name: str) -> None:
     )
 
 
-def _say_next(out: Path) -> None:
-    say(f"Next, tune the thresholds and write the model:\n  {command('tune', key('out', out))}")
+def _say_next(job: Settings) -> None:
+    keys = model_keys(job.giving({"out": job.out}))
+    say(f"Next, tune the thresholds and write the model:\n  {command('tune', *keys)}")

@@ -1,8 +1,9 @@
 """Search thresholds on the stored validation logits, and write the model file and its page."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
+from birdnd.config.overrides import without_role
 from birdnd.errors import InputError
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.hints import command, key
@@ -13,9 +14,8 @@ from birdnd.report.summary import Measured, how_good, methods_paragraph, species
 from birdnd.runs.current import current_classifier
 from birdnd.runs.finished import Run
 from birdnd.runs.tuning import tuned_model
-from birdnd.settings import Settings
+from birdnd.settings import Recipe, Settings
 from birdnd.terminal import say, say_sentences, show_sweep
-from birdnd.values import Purpose
 
 if TYPE_CHECKING:
     from birdnd import api
@@ -27,6 +27,14 @@ def tune(jobs: Jobs) -> Done["api.Model"]:
     # Imported late, so that a prediction which has to tune first does not wait for pandas.
     from birdnd import api
 
+    if unused := [
+        name
+        for name in jobs[0].swept
+        if without_role(name).startswith(("seed", *Recipe.model_fields))
+    ]:
+        raise InputError(
+            f"tune trains nothing, so it cannot sweep {unused[0]}. `birdnd compare` shows each run."
+        )
     models, opened = [], []
     for job in jobs:
         models.append(write_tuned(job, current_classifier(job.out)))
@@ -52,16 +60,15 @@ def write_tuned(settings: Settings, classifier: Run) -> Model:
     check_model_path(settings)
     model = write_model(settings.model, tuned_model(settings, classifier))
     info = model.info
-    field, submission = (info.own_decision(each) for each in get_args(Purpose))
     with publishing_file(settings.out / VALIDATION_PAGE) as staged:
         write_page(
             staged,
             "validation",
             title=settings.out.resolve().name,
             sentences=how_good(info),
-            species=species_rows(info, field, submission),
+            species=species_rows(info),
             validation=info.card and info.card.validation,
-            methods=methods_paragraph(info, field),
+            methods=methods_paragraph(info, info.own_decision("field")),
             runs=[part.run for part in info.parts.values()],
         )
     say(f"Wrote {settings.model}")

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from birdnd.components import Component
 from birdnd.settings import TrainSettings
 from birdnd.values import Frozen, Rule
 
@@ -53,7 +52,9 @@ class ModelCard(Frozen):
 
     birdnd_version: str
     start: Literal["published", "file", "random"]
-    loss: Component
+    loss: str
+    label_noise: str
+    detectors: str | None
     train: TrainSettings
     augmented: bool
     seed: int

@@ -88,13 +88,13 @@ def _cards(
 
 
 def _histogram(view: DetectorView) -> dict[str, Any]:
-    heard = ~np.isnan(view.outlier)
-    low, high = np.quantile(view.outlier[heard], [0.005, 0.995])
+    scored = ~np.isnan(view.outlier)
+    low, high = np.quantile(view.outlier[scored], [0.005, 0.995])
     if view.cutoff is not None:
         low, high = min(low, view.cutoff), max(high, view.cutoff)
     edges = np.linspace(low - 0.05, high + 0.05, BINS + 1)
     normal, outliers = (
-        np.histogram(view.outlier[heard & side].clip(low, high), edges)[0]
+        np.histogram(view.outlier[scored & side].clip(low, high), edges)[0]
         for side in (view.normal, ~view.normal)
     )
     across = (

@@ -54,7 +54,7 @@ class FieldReport:
         self.problems: list[Recording] = []
         self._clocks = Clocks()
         self._counts = np.zeros(len(species), np.intp)
-        # Windows with a call of each species, and in the last place all windows heard.
+        # Windows with a call of each species, and in the last place all windows scored.
         self._by_hour = np.zeros((24, len(species) + 1))
         self._by_day: dict[int, Floats] = defaultdict(lambda: np.zeros(len(species) + 1))
         self._sources: list[Place] = []
@@ -87,9 +87,9 @@ class FieldReport:
         if start := recording.start_time:
             hours = clock_hours(recording, spans_ms[0])
             for hour in np.unique(hours).tolist():
-                heard = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
-                self._by_hour[hour % 24] += heard
-                self._by_day[start.toordinal() + hour // 24] += heard
+                counts = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
+                self._by_hour[hour % 24] += counts
+                self._by_day[start.toordinal() + hour // 24] += counts
         if not len(windows):
             return
         np.add.at(self._counts, species, 1)

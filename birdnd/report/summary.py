@@ -1,7 +1,7 @@
 """A model in plain sentences, for the terminal, its page, and a paper's methods."""
 
 import statistics
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from birdnd.errors import counted, some_of
 from birdnd.figures import figure, length
 from birdnd.models.model_card import Accuracy, ModelCard, ValidationFigures
 from birdnd.models.model_file import CLASSIFIER, ModelInfo
-from birdnd.values import SpeciesName, shown_names
+from birdnd.values import Purpose, SpeciesName, shown_names
 
 # By the harmonic mean of the birds found and the calls that were right.
 VERDICTS = (
@@ -98,9 +98,7 @@ def _weak_species(info: ModelInfo, figures: ValidationFigures) -> list[str]:
     return sentences
 
 
-def species_rows(
-    info: ModelInfo, field: Decision, submission: Decision
-) -> tuple[list[str], list[list[str]]]:
+def species_rows(info: ModelInfo) -> tuple[list[str], list[list[str]]]:
     """A header, and a row for each species. Columns that the model cannot fill are left out."""
     card, names = info.card, [info.names.get(each, SpeciesName("", "")) for each in info.species]
     columns = {
@@ -114,8 +112,9 @@ def species_rows(
         found = card.validation.by_species
         columns["birds found"] = [_percent(each.recall) for each in found]
         columns["calls right"] = [_percent(each.precision) for each in found]
-    for title, decision in (("field threshold", field), ("submission threshold", submission)):
-        columns[title] = list(map(figure, probability(np.array(decision.thresholds)).tolist()))
+    for purpose in get_args(Purpose):
+        scores = probability(np.array(info.own_decision(purpose).thresholds))
+        columns[f"{purpose} threshold"] = list(map(figure, scores.tolist()))
     columns = {title: cells for title, cells in columns.items() if any(cells)}
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
@@ -136,25 +135,32 @@ def methods_paragraph(info: ModelInfo, decision: Decision) -> str:
     if (voters := sum(not part.scopes for part in info.parts.values())) > 1:
         sentences.append(f"The logits of {voters} such networks were averaged.")
     if decision.rule != "none":
+        method = (card and card.detectors) or info.detector
         sentences.append(
-            f"Nocall detectors ({info.detector}) removed doubtful detections by the "
-            f"'{decision.rule}' rule."
+            f"Nocall detectors ({method}) removed detections by the '{decision.rule}' rule."
         )
-    if card and (figures := card.validation):
-        held_out = (
-            f"{card.folds}-fold cross-validation" if card.folds > 1 else "held-out recordings"
-        )
+    figures = card and card.validation
+    if card and figures:
+        held_out = f"{card.folds}-fold cross-validation" if card.folds > 1 else "a held-out set"
         sentences.append(
             f"Each species' threshold was tuned for F1 on {held_out} "
             f"({counted(figures.recordings, 'recording')}), with {info.tune.nocall_share:.0%} of "
-            "the weight on windows without a target species. "
-            f"There the model {_found(figures.overall)}."
+            "the weight on windows without a target species."
         )
-        if figures.field_recall is not None:
+    field, lenient = (info.decision(decision.rule, each) for each in get_args(Purpose))
+    is_measured = figures and figures.chosen.rule == decision.rule
+    if decision not in (field, lenient):
+        sentences.append("We then set thresholds, species or smoothing of our own: [say how].")
+    elif figures and is_measured and decision == lenient:
+        sentences.append(f"There the model {_found(figures.overall)}.")
+    elif decision != lenient:
+        sentences.append(
+            f"For field audio the thresholds were raised to suit "
+            f"{info.tune.field_nocall_share:.0%} nocall."
+        )
+        if figures and is_measured:
             sentences.append(
-                f"For field audio the thresholds were raised to suit "
-                f"{info.tune.field_nocall_share:.0%} such windows, at which it found "
-                f"{figures.field_recall:.0%}."
+                f"Validation then found {_percent(figures.field_recall)} of the birds."
             )
     return " ".join(sentences)
 
@@ -169,14 +175,11 @@ def _training(card: ModelCard) -> str:
     if facts := card.training:
         corpus = f" on {counted(facts.recordings, 'recording')} ({length(facts.hours * 3600)})"
         corpus += f" and {counted(facts.nocall_clips, 'nocall clip')}" * bool(facts.nocall_clips)
-    keys = "".join(
-        f", {name} = {value}"
-        for name, value in card.loss.keys.items()
-        if value and name != "source_digest"
-    )
+    if card.label_noise != "none":
+        corpus += f", with labels spoiled on purpose ({card.label_noise}),"
     return (
         f"Starting from {start[card.start]}, it was trained{corpus} for {card.train.steps:,} steps "
         f"of {card.train.batch_size} windows (AdamW, learning rate {card.train.lr:.2g}, loss "
-        f"{card.loss.name}{keys}, seed {card.seed}){', with data augmentation' * card.augmented}"
+        f"{card.loss}, seed {card.seed}){', with data augmentation' * card.augmented}"
         f"{', while also following the embeddings of a teacher model' * card.has_teacher}."
     )

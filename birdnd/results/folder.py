@@ -125,9 +125,7 @@ class ResultsFolder:
                 for name in map(each.own_name, gone)
             }
             keep_aside(
-                self.path,
-                outputs,
-                f"Recordings gone or changed: {len(gone)}. The former results",
+                self.path, outputs, f"Recordings gone or changed: {len(gone)}. The former results"
             )
             store.set_listed(listed - gone)
         store.forget(changed)

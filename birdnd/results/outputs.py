@@ -69,18 +69,26 @@ class Output:
         return any(name in cls.files or name.startswith(f"{cls.folder}/") for name in names)
 
 
-class MainTables(Output):
-    files = ("files.csv", "detections.csv")
+class _OneTable(Output):
+    writer: ClassVar[type[FilesWriter | DetectionsWriter | BirdnetWriter]]
 
     def start(self) -> None:
-        self._tables = (
-            FilesWriter(self.text(self.files[0])),
-            DetectionsWriter(self.text(self.files[1])),
-        )
+        self._table = self.writer(self.text(self.files[0]))
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
-        for table in self._tables:
-            table.add(recording, detections)
+        self._table.add(recording, detections)
+
+
+class FilesTable(_OneTable):
+    files, writer = ("files.csv",), FilesWriter
+
+
+class DetectionsTable(_OneTable):
+    files, writer = ("detections.csv",), DetectionsWriter
+
+
+class BirdnetTable(_OneTable):
+    files, writer = ("birdnet.csv",), BirdnetWriter
 
 
 class RemovedCalls(Output):
@@ -91,16 +99,6 @@ class RemovedCalls(Output):
 
     def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
         self._table.add(recording, windows.removed())
-
-
-class BirdnetTable(Output):
-    files = ("birdnet.csv",)
-
-    def start(self) -> None:
-        self._table = BirdnetWriter(self.text(self.files[0]))
-
-    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
-        self._table.add(recording, detections)
 
 
 class RavenTables(Output):

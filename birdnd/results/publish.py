@@ -16,7 +16,13 @@ from birdnd.inference.window_calls import merge_events
 from birdnd.ownership import Ledger, publishing
 from birdnd.report.field_page import FieldReport
 from birdnd.results.folder import ResultsFolder
-from birdnd.results.outputs import FORMATS, MainTables, Output, RemovedCalls
+from birdnd.results.outputs import (
+    FORMATS,
+    DetectionsTable,
+    FilesTable,
+    Output,
+    RemovedCalls,
+)
 from birdnd.settings import PredictSettings
 from birdnd.storage import write_json
 from birdnd.values import shown_names
@@ -53,7 +59,7 @@ def output_names(choices: PredictSettings, recordings: Collection[str]) -> list[
 
 def _outputs(choices: PredictSettings) -> list[type[Output]]:
     asked = [FORMATS[name] for name in dict.fromkeys(choices.formats)]
-    return [MainTables, *asked, *[RemovedCalls] * choices.removed]
+    return [FilesTable, DetectionsTable, *asked, *[RemovedCalls] * choices.removed]
 
 
 def publish(results: ResultsFolder, choices: PredictSettings) -> Summary:

@@ -49,8 +49,8 @@ def scored_anew(
         for file in score_files(Engine(model, calling_all, device), streams, hop):
             if file.length:
                 # A window that the gate removes passes no threshold.
-                heard = WindowCalls(file, info, calling_all, hop)
-                best[file.path] = (heard.scores * heard.calls).max(axis=0)
+                scored = WindowCalls(file, info, calling_all, hop)
+                best[file.path] = (scored.scores * scored.calls).max(axis=0)
         windows.loc[stale.index, "present"] = [
             best[paths[file]][info.species.index(species)] if paths[file] in best else np.nan
             for file, species in zip(stale.file, stale.species, strict=True)

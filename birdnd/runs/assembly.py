@@ -7,7 +7,7 @@ from birdnd.decision.search import Tuned
 from birdnd.models.model_card import ModelCard
 from birdnd.models.model_file import Model, ModelInfo, Part, digests_of
 from birdnd.runs.gates import Gate
-from birdnd.runs.record import recorded_names
+from birdnd.runs.record import read_record
 from birdnd.settings import Settings
 from birdnd.values import Rule
 
@@ -45,7 +45,7 @@ def assemble(
     digests = digests_of(weights, parts, gate.method)
     info = ModelInfo(
         species=result.species,
-        names=recorded_names(settings.out),
+        names=read_record(settings.out).names,
         group_of=result.group_of,
         **config.encoder_sections(),
         detector=gate.method,

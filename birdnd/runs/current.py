@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from birdnd.errors import InputError, some_of
 from birdnd.ownership import publishing_file
 from birdnd.runs.finished import Run
+from birdnd.runs.record import damaged_record
 from birdnd.runs.run_files import run_folder
 from birdnd.storage import write_json
 from birdnd.values import Frozen
@@ -29,15 +28,7 @@ def write_current(out: Path, current: Current) -> None:
 
 def read_current(out: Path) -> Current | None:
     path = out / CURRENT_NAME
-    if not path.is_file():
-        return None
-    try:
-        return Current.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise InputError(
-            f"{path} is damaged, or is not birdnd's. Move it away and run your training command "
-            "again, which finds the networks that are already trained."
-        ) from error
+    return Current.read(path, damaged_record(path)) if path.is_file() else None
 
 
 def find_current_classifier(out: Path) -> Run | None:

@@ -8,7 +8,7 @@ from birdnd.values import flattened
 
 # These follow from the others, or have a column of their own.
 UNNAMED = ("part", "parent", "dataset", "label_noise", "members", "overlaps_pieces")
-# Each loss and each kind of trunk brings defaults of its own, which say nothing new.
+# Each loss and each detector.trunk brings defaults of its own, which say nothing new.
 DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector.trunk"}
 
 
@@ -30,6 +30,8 @@ def _describe(own: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> str
             continue
         fixed = DECIDED_BY.get(key.partition(".")[0])
         alike = [each for each in peers if not fixed or each.get(fixed) == own.get(fixed)]
-        if any(each.get(key, value) != value for each in alike):
+        # To lack an augmentation is a difference. To lack one of its keys is no further one.
+        lacking = None if key.startswith("augment.extra.") and key.endswith(".name") else value
+        if any(each.get(key, lacking) != value for each in alike):
             words.append(f"{key.removeprefix('loss.')}={value}")
     return " ".join(words)

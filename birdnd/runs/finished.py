@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
 from birdnd.audio.fingerprint import Sounds
 from birdnd.decision.scopes import Scope
@@ -59,14 +58,12 @@ class Run:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Run":
-        try:
-            config = RunConfig.model_validate_json(folder.config.read_bytes())
-            return cls(folder, config, RunResult.model_validate_json(folder.result.read_bytes()))
-        except (ValidationError, FileNotFoundError) as error:
-            raise InputError(
-                f"The config.json or result.json in {folder.path} is damaged, or from a newer "
-                "birdnd. Upgrade, or move that folder away and train again."
-            ) from error
+        damaged = InputError(
+            f"The config.json or result.json in {folder.path} is damaged, or from a newer birdnd. "
+            "Upgrade, or move that folder away and train again."
+        )
+        config = RunConfig.read(folder.config, damaged)
+        return cls(folder, config, RunResult.read(folder.result, damaged))
 
     @classmethod
     def beside(cls, folder: RunFolder, name: str) -> "Run":
@@ -103,10 +100,7 @@ class Run:
         return [Run.beside(self.folder, name) for name in self.config.members]
 
     def timing(self) -> Timing:
-        try:
-            return Timing.model_validate_json(self.folder.timing.read_bytes())
-        except (ValidationError, FileNotFoundError) as error:
-            raise damaged_run(self.folder.timing) from error
+        return Timing.read(self.folder.timing, damaged_run(self.folder.timing))
 
     def validation(self) -> Validation:
         stored = read_validation(self.folder, len(self.result.species), self.config.members)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from birdnd.encoders.choice import HasEncoder
 from birdnd.errors import InputError
@@ -16,7 +16,7 @@ RECORD_NAME = "experiment.json"
 RECORDED_SECTIONS = ("split", *HasEncoder.model_fields, "data", "cache")
 
 
-class _Record(Frozen):
+class Record(Frozen):
     """`aliases` has the names by which runs of format 1 know the corpus."""
 
     listing: str
@@ -26,43 +26,31 @@ class _Record(Frozen):
     aliases: dict[str, str] = Field(default_factory=dict)
 
 
-def _read(out: Path) -> dict[str, Any]:
-    path = out / RECORD_NAME
-    if not path.is_file():
-        return {"listing": None, "names": {}, "paths": {}, "keys": {}, "aliases": {}}
-    try:
-        return _Record.model_validate_json(path.read_bytes()).model_dump()
-    except ValidationError as error:
-        raise InputError(
-            f"{path} is damaged, or is not birdnd's record. Move it away and run your first "
-            "training command again, which finds the networks that are already trained. "
-            "Or choose another folder with out=."
-        ) from error
+def read_record(out: Path) -> Record:
+    """Empty if the experiment is new."""
+    if not (path := out / RECORD_NAME).is_file():
+        return Record(listing="", paths={}, keys={}, names={})
+    return Record.read(path, damaged_record(path))
+
+
+def damaged_record(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is not birdnd's. Move it away and run your first training command "
+        "again, which finds the networks that are already trained. Or choose another out=."
+    )
 
 
 def recorded_keys(out: Path) -> dict[str, Any]:
     """The corpus, split, encoder and cache keys of the experiment; none if it is new."""
-    record = _read(out)
+    record = read_record(out)
     paths = {}
-    for key, (relative, absolute) in record["paths"].items():
+    for key, (relative, absolute) in record.paths.items():
         # The experiment may have moved with its project, or alone.
         moved_along = os.path.normpath(out.resolve() / relative)
         paths[key] = moved_along if Path(moved_along).exists() else absolute
     # Nothing else is taken from a file that may have come from someone else.
-    keys = (record["keys"] | paths).items()
+    keys = (record.keys | paths).items()
     return {key: value for key, value in keys if key.partition(".")[0] in RECORDED_SECTIONS}
-
-
-def recorded_names(out: Path) -> dict[str, SpeciesName]:
-    return {label: SpeciesName(*pair) for label, pair in _read(out)["names"].items()}
-
-
-def recorded_aliases(out: Path) -> dict[str, str]:
-    return _read(out)["aliases"]
-
-
-def recorded_listing(out: Path) -> str | None:
-    return _read(out)["listing"]
 
 
 def check_fits(settings: Settings, listing: str) -> None:
@@ -74,7 +62,7 @@ def check_fits(settings: Settings, listing: str) -> None:
     if not recorded:
         return
     same_place = Path(recorded["data.root"]).resolve() == settings.data.root.resolve()
-    if not same_place and listing != recorded_listing(out):
+    if not same_place and listing != read_record(out).listing:
         raise InputError(
             f"{out} is an experiment on the corpus {recorded['data.root']}, not on "
             f"{settings.data.root}. Give the new corpus a folder of its own with out=."

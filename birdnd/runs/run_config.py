@@ -68,8 +68,6 @@ class RunConfig(Recipe, HasEncoder):
         """All that shapes the network."""
         left_out: dict[str, Any] = {"train": {"checkpoint_s", "compile"}}
         left_out |= dict.fromkeys(("automatic", "versions", "overlaps_pieces", "learns"), True)
-        if not self.augment.extra:
-            left_out["augment"] = {"extra"}
         identity = self.model_dump(mode="json", exclude=left_out)
         # Only what differs from format 1 counts, so that its runs keep their names.
         since: dict[str, Any] = {

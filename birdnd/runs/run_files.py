@@ -16,53 +16,28 @@ MANY_SPECIES = 400
 
 
 @dataclass(frozen=True)
+class _File:
+    name: str
+
+    def __get__(self, folder: "RunFolder", _: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.json"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def weights(self) -> Path:
-        return self.path / "weights.safetensors"
-
-    @property
-    def features(self) -> Path:
-        return self.path / "features.safetensors"
-
-    @property
-    def out_of_fold(self) -> Path:
-        return self.path / "survey.safetensors"
-
-    @property
-    def learned_from(self) -> Path:
-        return self.path / "learned_from.safetensors"
-
-    @property
-    def timing(self) -> Path:
-        return self.path / "timing.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.csv"
-
-    @property
-    def windows(self) -> Path:
-        return self.path / "validation.csv"
-
-    @property
-    def validation(self) -> Path:
-        return self.path / "validation.safetensors"
-
-    @property
-    def result(self) -> Path:
-        """Written last, so it marks the run as finished."""
-        return self.path / "result.json"
+    config = _File("config.json")
+    checkpoint = _File("checkpoint.safetensors")
+    weights = _File("weights.safetensors")
+    features = _File("features.safetensors")
+    out_of_fold = _File("survey.safetensors")
+    learned_from = _File("learned_from.safetensors")
+    timing = _File("timing.json")
+    metrics = _File("metrics.csv")
+    windows = _File("validation.csv")
+    validation = _File("validation.safetensors")
+    # Written last, so it marks the run as finished.
+    result = _File("result.json")
 
 
 def run_folder(out: Path, name: str) -> RunFolder:

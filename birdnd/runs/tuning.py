@@ -11,9 +11,7 @@ from birdnd.errors import InputError
 from birdnd.hints import command, key
 from birdnd.metrics import share
 from birdnd.models.model_card import Accuracy, ModelCard, RuleFigures, ValidationFigures
-from birdnd.models.model_file import (
-    Model,
-)
+from birdnd.models.model_file import Model
 from birdnd.runs.assembly import assemble
 from birdnd.runs.finished import Run
 from birdnd.runs.gates import Gate, best_gates
@@ -61,7 +59,7 @@ def tuned_model(settings: Settings, classifier: Run) -> Model:
     trial.warn_of_gaps(settings.gate)
     field = trial.field_decisions(settings.tune)
     figures = trial.figures(field, trials) if trial.tuning_set.can_measure else None
-    candidates, card = candidates_name(classifier, every), _card(classifier, figures)
+    candidates, card = candidates_name(classifier, every), _card(trial.gate, figures)
     return assemble(settings, trial.gate, trial.tuned, trial.best_rule, field, candidates, card)
 
 
@@ -74,18 +72,24 @@ class LackingDetectors(InputError):
         )
 
 
-def _card(classifier: Run, figures: ValidationFigures | None) -> ModelCard:
-    config, backbone = classifier.config, classifier.config.backbone
+def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
+    config, backbone = gate.classifier.config, gate.classifier.config.backbone
+    methods = {
+        f"{each.detector}" + f"; loss {each.loss}" * each.learns
+        for each in (run.config for run in gate.detectors)
+    }
     return ModelCard(
         birdnd_version=installed_version(),
         start="file" if backbone.file else "published" if backbone.pretrained else "random",
-        loss=config.loss,
+        loss=str(config.loss),
+        label_noise=config.label_noise,
+        detectors=" or ".join(sorted(methods)) or None,
         train=config.train,
         augmented=any(value for name, value in config.augment if name != "snr_db"),
         seed=config.seed,
         folds=len(config.members) or 1,
         has_teacher=bool(config.teacher),
-        training=classifier.result.training,
+        training=gate.classifier.result.training,
         validation=figures,
     )
 

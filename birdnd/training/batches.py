@@ -55,7 +55,7 @@ def classifier_batches(
     negatives = mixer.pool(dataset.kind == ClipKind.NEGATIVE)
     negative_share = min(len(negatives) / len(mixer.birds), MOST_NEGATIVE_SHARE)
     field_count = int(size * (pseudo_share or UNLABELLED_SHARE)) if mixer.unlabelled else 0
-    taught = np.flatnonzero(~dataset.held_out[teacher.clip]) if teacher else np.arange(0)
+    usable = np.flatnonzero(~dataset.held_out[teacher.clip]) if teacher else np.arange(0)
 
     def batch(rng: np.random.Generator) -> Batch:
         count = size - field_count
@@ -67,9 +67,9 @@ def classifier_batches(
         if field_count:
             partners = mixer.birds if pseudo_share else None
             parts.append(mixer.compose(mixer.unlabelled.draw(field_count, rng), partners, rng))
-        if not (teacher and len(taught)):
+        if not (teacher and len(usable)):
             return joined(parts)
-        rows = rng.choice(taught, math.ceil(size * TEACHER_SHARE))
+        rows = rng.choice(usable, math.ceil(size * TEACHER_SHARE))
         more = mixer.compose(teacher.clip[rows], None, rng, starts=teacher.start[rows])
         parts.append(more._replace(targets=np.full_like(more.targets, np.nan)))
         return joined(parts)._replace(embeddings=upload(teacher.vectors[rows], mixer.device))

@@ -65,7 +65,7 @@ def wait() -> None:
 
 
 def synchronised(step: nn.Module) -> nn.Module:
-    """Some trunks have layers that only their own classifier would use."""
+    """Some backbones have layers that only their own classifier would use."""
     if size() == 1:
         return step
     return nn.parallel.DistributedDataParallel(step, find_unused_parameters=True)

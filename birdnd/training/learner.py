@@ -17,16 +17,8 @@ from birdnd.runs.finished import Run
 from birdnd.storage import digest
 from birdnd.terminal import warn
 from birdnd.training import distributed
-from birdnd.training.batches import (
-    Batch,
-    BatchSource,
-    classifier_batches,
-)
-from birdnd.training.criteria import (
-    Criterion,
-    Presence,
-    PresenceWithTeacher,
-)
+from birdnd.training.batches import Batch, BatchSource, classifier_batches
+from birdnd.training.criteria import Criterion, Presence, PresenceWithTeacher
 from birdnd.training.detector_scale import fold_offsets
 from birdnd.training.frames import FrameStore
 from birdnd.training.loop import Plan, fit

@@ -117,7 +117,7 @@ def require_finite(values: Tensor, title: str) -> None:
     if not values.isfinite().all():
         raise InputError(
             f"{title} diverged (NaN or infinite values), and no model was written. "
-            "Lower train.lr, or set train.precision=fp32."
+            "Lower train.lr, set train.precision=fp32, or check any loss of your own."
         )
 
 

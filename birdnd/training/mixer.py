@@ -143,7 +143,7 @@ class Mixer:
         rows = np.flatnonzero(empty | (rng.random(len(signal)) < self.augment.coloured_noise))
         self._add_noise(signal, rows, self.acoustics.coloured_noise(signal[: len(rows)]))
         for augmentation in self.extra:
-            signal = augmentation(signal, rng)
+            signal = augmentation.checked(signal, rng)
         signal = self.acoustics.mask(signal, self.augment.mask_frames, self.augment.mask_bands)
         dulled = upload(
             np.flatnonzero(rng.random(len(signal)) < self.augment.low_pass), self.device

@@ -58,8 +58,8 @@ def _announce(to_do: Sequence[PlannedRun], done: int, seconds: float) -> None:
     devices = " and ".join(sorted({"CPU" if run.device.type == "cpu" else "GPU" for run in to_do}))
     networks = " and ".join(counted(count, kind) for kind, count in kinds.items())
     say(f"Training {networks} on the {devices}. That will take {duration(seconds)}.")
-    if folds := sum(run.config.fold is not None for run in to_do):
-        say(f"Of these networks, {folds} leave some recordings out, to be tested on those.")
+    if any(run.config.fold is not None for run in to_do):
+        say("Most of these are for validation: each is tested on recordings that it leaves out.")
     if any(run.folder.checkpoint.exists() for run in to_do):
         say("Resuming where the last training stopped.")
     else:

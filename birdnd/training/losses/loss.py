@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from birdnd.components import Plugin
+from birdnd.errors import InputError
 from birdnd.values import Share
 
 
@@ -35,7 +36,16 @@ class Loss(Plugin):
 
     def __call__(self, log_p: Tensor) -> Tensor:
         """From log-probabilities [..., class] to the loss if each class were right, same shape."""
-        raise NotImplementedError(f"{type(self).__name__} needs a __call__(self, log_p).")
+        raise InputError(f"The loss {self.name} needs a method __call__(self, log_p). Add it.")
+
+    def try_out(self) -> None:
+        log_p = torch.tensor([[0.1, 0.9], [0.5, 0.5], [0.8, 0.2]]).log()
+        losses = self(log_p)
+        if getattr(losses, "shape", None) != log_p.shape or not losses.isfinite().all():
+            raise InputError(
+                f"The loss {self.name} must return finite numbers in the shape of log_p, which is "
+                "one for each class. birdnd takes the mean."
+            )
 
     def binary(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Each logit as a choice of two classes: its loss if present, and its loss if absent."""

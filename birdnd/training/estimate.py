@@ -15,7 +15,7 @@ from birdnd.training.mixer import default_pieces
 from birdnd.training.planning import PlannedRun
 from birdnd.training.validation_rows import plan_rows
 
-TIMED_STEPS, MOST_TIMED_PIECES = 3, 48
+TIMED_STEPS, MOST_TIMED_PIECES = 2, 48
 # Runs of fewer pieces than this in all are over before a timing would be.
 FEWEST_PIECES, USUAL_PIECE_S = 2000, 0.003
 # Against a bare step of the backbone: making the batch, and a pass without gradients.

@@ -34,6 +34,7 @@ class Learner:
 
     def __init__(self, run: PlannedRun, parent: Run | None) -> None:
         self.run, self.config, self.method = run, run.config, run.ingredients.method
+        self.parent = parent
         self.store, config = FrameStore(run.dataset, run.device), run.config
         self.title = f"Detector {config.part}" if self.method else "Classifier"
         if config.fold is not None:
@@ -86,11 +87,9 @@ class Learner:
         if self.method:
             self.method.finish(self.network.head, self.body, mixer, self.seed)
         if members and self.method and distributed.is_main():
+            folds = [run.validation() for run in members]
             self.fold_offsets = fold_offsets(
-                lambda signal: self.network(self._inputs(signal)),
-                self.scopes,
-                [run.validation() for run in members],
-                self.store,
+                self.network, self.parent, self.scopes, folds, self.store
             )
         return seconds
 

@@ -1,5 +1,7 @@
 """The command line: run the command, and turn how it ended into an exit status."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -7,10 +9,15 @@ from birdnd.commands.verbs import dispatch
 from birdnd.errors import InputError, file_error, without_controls
 
 DONE, BAD_INPUT, UNREADABLE_FILES, INTERRUPTED = 0, 2, 3, 130
+GC_THRESHOLD = 50_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if arguments is None:
+        # Walking the libraries' objects, as they load and at exit, took a sixth of a short run.
+        gc.set_threshold(GC_THRESHOLD)
+        atexit.register(gc.freeze)
     try:
         every_file_whole = dispatch(sys.argv[1:] if arguments is None else arguments)
         return DONE if every_file_whole else UNREADABLE_FILES

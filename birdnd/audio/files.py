@@ -42,7 +42,7 @@ def open_recording(path: Path) -> BinaryIO:
     if not stat.S_ISREG(mode):
         kind = "a folder that cannot be opened" if stat.S_ISDIR(mode) else "a pipe or a device"
         raise OSError(errno.EINVAL, f"it is {kind}", str(path))
-    return path.open("rb", buffering=0)
+    return path.open("rb")
 
 
 def find_files(root: Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> list[Path]:

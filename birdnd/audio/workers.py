@@ -25,18 +25,19 @@ def core_count() -> int:
 
 
 def in_parallel(
-    work: Callable[[Item], Iterable[Result]], items: Sequence[Item]
+    work: Callable[[Item], Iterable[Result]], items: Sequence[Item], ahead: int = 0
 ) -> Iterator[Result]:
     """Yield all that `work` yields for each item: in order within an item, interleaved across.
 
-    Threads suffice, since decoders and NumPy release the GIL. They wait while the caller lags.
+    Threads suffice, since decoders and NumPy release the GIL. They wait while the caller lags,
+    by a couple of results each and `ahead` more.
     """
     cores = core_count()
     running = min(cores, len(items))
     waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
     for item in items:
         waiting.put(item)
-    results: queue.Queue[Any] = queue.Queue(maxsize=2 * cores)
+    results: queue.Queue[Any] = queue.Queue(maxsize=2 * cores + ahead)
     stop = threading.Event()
 
     def deliver(result: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from birdnd.arrays import Floats
 from birdnd.audio.workers import core_count
 from birdnd.errors import InputError
-from birdnd.models.model_file import GRAPH_INPUT
+from birdnd.models.model_file import CLASSIFIER, GRAPH_INPUT
 from birdnd.runtime import Session, open_session
 
 
@@ -21,6 +21,9 @@ class OnnxBackend:
         self.workers = core_count()
         # A detector's own encoder may never be needed.
         self._session = cache(lambda part: _open(graphs[part]))
+        if CLASSIFIER in graphs:
+            # Or each thread would open one of its own.
+            self._session(CLASSIFIER)
 
     def run(self, part: str, inputs: Floats) -> list[Floats]:
         session = self._session(part)

@@ -17,6 +17,9 @@ from birdnd.audio.workers import in_parallel
 from birdnd.inference.engine import Engine, Scored
 from birdnd.inference.scores import PIECE_SCORES, FileScores
 
+# Short files would otherwise have the threads wake each other for every window.
+DECODED_AHEAD, WINDOWS_AT_ONCE = 64, 8
+
 
 @dataclass
 class _Batch:
@@ -53,7 +56,8 @@ def score_pieces(
     def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, Frames | None]]:
         try:
             for windows in encoder.grid.windows(encoder.frames(stream), hop_frames):
-                yield stream, windows
+                for first in range(0, len(windows), WINDOWS_AT_ONCE):
+                    yield stream, windows[first : first + WINDOWS_AT_ONCE]
         except UnreadableAudio as error:
             stream.damage = str(error)
         yield stream, None
@@ -77,7 +81,7 @@ def score_pieces(
             is_last=is_last,
         )
 
-    batches = _batched(in_parallel(decode, streams), engine.backend.batch_size)
+    batches = _batched(in_parallel(decode, streams, DECODED_AHEAD), engine.backend.batch_size)
     for batch, scored in _scored(engine, batches, embed):
         for row, stream in enumerate(batch.owners):
             if len(rows[stream.path]) * len(engine.info.species) >= PIECE_SCORES:

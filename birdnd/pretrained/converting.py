@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,10 @@ from tflite import ActivationFunctionType, Padding
 
 from birdnd.pretrained.drafting import Draft
 from birdnd.pretrained.flatbuffer import LiteModel, Operation, Unconvertible
-from birdnd.pretrained.spectrograms import draw_spectrogram, read_spectrogram
+from birdnd.pretrained.spectrograms import FrontEnd, read_spectrogram
 
 ELEMENTWISE = {
     "ADD": "Add",
-    "DIV": "Div",
     "GREATER": "Greater",
     "LESS": "Less",
     "LOGISTIC": "Sigmoid",
@@ -24,6 +23,9 @@ ELEMENTWISE = {
     "SIN": "Sin",
     "SUB": "Sub",
 }
+# ONNX Runtime keeps images in its fast layout only where channels fill whole blocks. These are
+# AVX2's. Blocks of 16 cost it more than they save with AVX-512.
+CHANNEL_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Value:
     name: str
     # Without the first axis: (column,), or (channel, height, width) where TFLite has channels last.
     shape: tuple[int, ...]
+    # Where the file's channels are, if spare ones have been added. No weight reads those.
+    used: tuple[int, ...] | None = None
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        return self.used or tuple(range(self.shape[0]))
 
 
 def acoustic_graph(content: bytes, samples: int) -> bytes:
@@ -69,8 +77,6 @@ class Translation:
             "FULLY_CONNECTED": self._dense,
             "MAX_POOL_2D": partial(self._pool, "MaxPool"),
             "MEAN": self._mean,
-            "REDUCE_MAX": partial(self._extreme, "ReduceMax"),
-            "REDUCE_MIN": partial(self._extreme, "ReduceMin"),
             # It only gives a mean back the two axes that it keeps here.
             "RESHAPE": lambda operation: self.value(operation.inputs[0]),
             "STRIDED_SLICE": self._column,
@@ -97,8 +103,10 @@ class Translation:
     def table(self, tensor: int) -> Value:
         value = self.value(tensor)
         if len(value.shape) > 1 and tensor not in self._tables:
-            shape = value.shape[:1]
-            self._tables[tensor] = Value(self.draft.add("Reshape", value.name, [-1, *shape]), shape)
+            name = self.draft.add("Reshape", value.name, [0, value.shape[0]])
+            if (width := len(value.channels)) < value.shape[0]:
+                name = self.draft.cut(name, 1, 0, width)
+            self._tables[tensor] = Value(name, (width,))
         return self._tables.get(tensor, value)
 
     def _activated(self, value: Value, operation: Operation) -> Value:
@@ -115,19 +123,21 @@ class Translation:
             each: self.value(each) for each in operation.inputs if not model.is_constant(each)
         }
         shape = np.broadcast_shapes(*(value.shape for value in values.values()))
+        first = next(iter(values.values()))
         inputs: list[str | NDArray[Any]] = []
         for tensor in operation.inputs:
             if tensor in values:
                 inputs.append(values[tensor].name)
             elif len(shape) == 3:
-                inputs.append(model.constant(tensor).reshape(1, -1, 1, 1))
+                inputs.append(_spread(model.constant(tensor).reshape(1, -1, 1, 1), 1, first))
             else:
                 inputs.append(model.constant(tensor))
                 shape = np.broadcast_shapes(shape, model.constant(tensor).shape[-1:])
-        return Value(self.draft.add(ELEMENTWISE[operation.kind], *inputs), shape)
+        return Value(self.draft.add(ELEMENTWISE[operation.kind], *inputs), shape, first.used)
 
-    def _extreme(self, kind: str, operation: Operation) -> Value:
-        return Value(self.draft.add(kind, self.value(operation.inputs[0]).name, [1]), (1,))
+    @cached_property
+    def _front_end(self) -> FrontEnd:
+        return FrontEnd(self.draft, self.given.name, *self.given.shape)
 
     def _column(self, operation: Operation) -> Value:
         """It stays a table of one column."""
@@ -140,19 +150,23 @@ class Translation:
         if self.model.makers[operation.inputs[0]].kind != "TRANSPOSE":
             return self.value(operation.inputs[0])
         spectrogram = read_spectrogram(self.model, operation.output)
-        audio = self.value(self.model.last("STRIDED_SLICE", operation.output).inputs[0])
-        [samples] = audio.shape
-        name = draw_spectrogram(self.draft, audio.name, samples, spectrogram)
-        return Value(name, (1, len(spectrogram.kernel), spectrogram.frames(samples)))
+        shape = (1, len(spectrogram.kernel), spectrogram.frames(*self.given.shape))
+        return Value(self._front_end.draw(spectrogram), shape)
 
     def _concatenation(self, operation: Operation) -> Value:
         parts = [self.value(tensor) for tensor in operation.inputs]
         name = self.draft.add("Concat", *(part.name for part in parts), axis=1)
-        return Value(name, (sum(part.shape[0] for part in parts), *parts[0].shape[1:]))
+        used: list[int] = []
+        total = 0
+        for part in parts:
+            used += [total + channel for channel in part.channels]
+            total += part.shape[0]
+        return Value(name, (total, *parts[0].shape[1:]), tuple(used))
 
     def _mean(self, operation: Operation) -> Value:
         source = self.value(operation.inputs[0])
-        return Value(self.draft.add("GlobalAveragePool", source.name), (source.shape[0], 1, 1))
+        name = self.draft.add("GlobalAveragePool", source.name)
+        return Value(name, (source.shape[0], 1, 1), source.used)
 
     def _dense(self, operation: Operation) -> Value:
         source = self.table(operation.inputs[0])
@@ -163,7 +177,8 @@ class Translation:
         source = self.value(operation.inputs[0])
         kernel = (operation.options.FilterHeight(), operation.options.FilterWidth())
         sizes, sliding = _sliding(source, kernel, operation.options)
-        return Value(self.draft.add(kind, source.name, **sliding), (source.shape[0], *sizes))
+        name = self.draft.add(kind, source.name, **sliding)
+        return Value(name, (source.shape[0], *sizes), source.used)
 
     def _convolution(self, operation: Operation) -> Value:
         tensor, margins = operation.inputs[0], np.zeros((2, 2), int)
@@ -171,12 +186,25 @@ class Translation:
             tensor, margins = maker.inputs[0], self.model.constant(maker.inputs[1])[1:3]
         source = self.value(tensor)
         weight, bias = map(self.model.constant, operation.inputs[1:])
-        depthwise = operation.kind == "DEPTHWISE_CONV_2D"
-        weight = weight.transpose((3, 0, 1, 2) if depthwise else (0, 3, 1, 2))
-        sizes, sliding = _sliding(source, weight.shape[2:], operation.options, margins)
-        group = source.shape[0] if depthwise else 1
+        sizes, sliding = _sliding(source, weight.shape[1:3], operation.options, margins)
+        if operation.kind == "DEPTHWISE_CONV_2D":
+            weight, group = weight.transpose(3, 0, 1, 2), source.shape[0]
+            result = Value("", (group, *sizes), source.used)
+        else:
+            weight, group = _spread(weight.transpose(0, 3, 1, 2), 1, source), 1
+            channels = len(weight) + -len(weight) % CHANNEL_BLOCK
+            result = Value("", (channels, *sizes), tuple(range(len(weight))))
+        weight, bias = _spread(weight, 0, result), _spread(bias, 0, result)
         name = self.draft.add("Conv", source.name, weight, bias, group=group, **sliding)
-        return Value(name, (len(weight), *sizes))
+        return replace(result, name=name)
+
+
+def _spread(weight: NDArray[Any], axis: int, over: Value) -> NDArray[Any]:
+    """With zeros along an axis for the spare channels of a value."""
+    weight = weight.swapaxes(0, axis)
+    spread = np.zeros((over.shape[0], *weight.shape[1:]), weight.dtype)
+    spread[list(over.channels)] = weight
+    return spread.swapaxes(0, axis)
 
 
 def _sliding(

@@ -64,5 +64,6 @@ def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 rename(attribute.g, names)
-    for described in graph.value_info:
+    described: onnx.ValueInfoProto | onnx.TensorProto
+    for described in (*graph.value_info, *graph.initializer):
         described.name = names.get(described.name, described.name)

@@ -7,6 +7,9 @@ class Command(NamedTuple):
     summary: str
     examples: tuple[str, ...]
     keys: tuple[str, ...]
+    # For a command that has none of an experiment's keys: its arguments, and the end of its help.
+    arguments: str = "[key=value ...] [-m]"
+    notes: tuple[str, ...] = ()
 
 
 KEYS = {
@@ -58,6 +61,18 @@ _DATA = ("data.", "split.", "out")
 _TRAINING = ("backbone", "loss", "train.", "detector", "+experiment", "seed", "device")
 COMMANDS = {
     "demo": Command("Run the whole pipeline on synthetic birds", ("demo",), ("out", "seed")),
+    "download": Command(
+        "Install BirdNET, from its makers or from a copy of its files",
+        ("download birdnet", "download birdnet input=birdnet_files", "download birdnet3"),
+        (),
+        "birdnet|birdnet3 [input=FOLDER]",
+        (
+            "birdnet is BirdNET 2.4, and birdnet3 is the preview of BirdNET+ V3.0.",
+            "input= takes a folder that holds the model's files, or the makers' zip.",
+            "Models go to your cache folder, or where the environment variable BIRDND_HOME says.",
+            "Their licence is CC BY-NC-SA 4.0, which allows no commercial use.",
+        ),
+    ),
     "prepare": Command(
         "Check the corpus and decode its recordings", ("prepare data.root=my_birds",), _DATA
     ),
@@ -148,12 +163,14 @@ def help_text(name: str | None) -> str:
     """Help for one command, or for the program."""
     if name in COMMANDS:
         command = COMMANDS[name]
-        lines = [f"usage: birdnd {name} [key=value ...] [-m]", "", f"{command.summary}."]
+        lines = [f"usage: birdnd {name} {command.arguments}", "", f"{command.summary}."]
     else:
         command = Command("", ("demo", "run data.root=my_birds", "predict input=cards"), ("",))
         lines = ["usage: birdnd COMMAND [key=value ...] [-m]", "", "Commands:"]
         lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
     lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]
+    if command.notes:
+        return "\n".join([*lines, "", *command.notes])
     lines += ["", "Main keys (docs/configuration.md has them all):"]
     lines += [f"  {key:<30}{about}" for key, about in KEYS.items() if key.startswith(command.keys)]
     lines += ["", "-m runs every combination of comma-separated values, and ends with a table."]

@@ -32,6 +32,11 @@ def dispatch(arguments: Sequence[str]) -> bool:
         raise InputError("torchrun is for train and run. Split a prediction with predict.jobs=.")
 
     # Imported late, so that help and mistakes are answered at once.
+    if verb == "download":
+        from birdnd.commands.download import download
+
+        download(words)
+        return True
     from birdnd.experiment.experiment import Experiment
 
     if verb == "demo":

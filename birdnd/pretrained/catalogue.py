@@ -25,6 +25,10 @@ class Published:
     # The file that holds the network, which may be inside a download.
     network_size: int
     network_sha256: str
+    # Of the scientific names in their order, where the list of species has no hash.
+    species_digest: str | None = None
+    # Whether a second model says where and when each species occurs.
+    has_ranges: bool = False
 
     @property
     def window_samples(self) -> int:
@@ -48,6 +52,8 @@ PUBLISHED: dict[str, Published] = {
         ),
         network_size=51_726_412,
         network_sha256="55f3e4055b1a13bfa9a2452731d0d34f6a02d6b775a334362665892794165e4c",
+        species_digest="16c118136939",
+        has_ranges=True,
     ),
     "birdnet3": Published(
         title="BirdNET+ V3.0 preview",

@@ -14,9 +14,7 @@ DTYPES = {
     tflite.TensorType.INT32: "<i4",
 }
 OPTIONS = {
-    number: getattr(tflite, name, None)
-    for name, number in vars(tflite.BuiltinOptions).items()
-    if isinstance(number, int)
+    number: name for name, number in vars(tflite.BuiltinOptions).items() if isinstance(number, int)
 }
 
 
@@ -47,7 +45,7 @@ class LiteModel:
         code = self._model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
         options = None
         if table := operator.BuiltinOptions():
-            options = OPTIONS[operator.BuiltinOptionsType()]()
+            options = getattr(tflite, OPTIONS[operator.BuiltinOptionsType()])()
             options.Init(table.Bytes, table.Pos)
         inputs = tuple(operator.InputsAsNumpy().tolist())
         return Operation(tflite.opcode2name(code), inputs, operator.Outputs(0), options)

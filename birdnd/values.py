@@ -60,6 +60,11 @@ def nested(keys: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
+def is_none(value: object) -> bool:
+    """For a field that is stored only where it is used, so that other runs keep their names."""
+    return value is None
+
+
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 

@@ -48,6 +48,9 @@ mel:
 backbone:
   pretrained: true
   file: null
+  sample_rate: null
+  window_s: null
+  output: null
 
 train:
   steps: null

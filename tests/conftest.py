@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BIRDND_HOME", str(tmp_path / "installed"))
 
 
 @pytest.fixture

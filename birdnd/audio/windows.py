@@ -10,18 +10,22 @@ from birdnd.arrays import Integers
 from birdnd.errors import InputError
 
 # What an encoder's front end makes of a recording, [..., frame, width].
-Frames = NDArray[np.float16]
+Frames = NDArray[np.floating]
 # A last stretch shorter than this is too short to name a bird by.
 SHORTEST_TAIL_S = 0.25
 
 
 @dataclass(frozen=True)
 class WindowGrid:
-    """An encoder's clock. A frame lasts `frame_samples` at `sample_rate`."""
+    """An encoder's clock. A frame lasts `frame_samples` at `sample_rate`.
+
+    With `pads`, the last window is filled with zeros, and needs a third of its length in sound.
+    """
 
     sample_rate: int
     frame_samples: int
     window_frames: int
+    pads: bool = False
 
     @property
     def frame_s(self) -> float:
@@ -57,16 +61,26 @@ class WindowGrid:
     def windows(self, blocks: Iterable[Frames], hop_frames: int) -> Iterator[Frames]:
         """Yield [window, frame, width] in order. Window i starts at frame i * hop_frames."""
         size, covered = self.window_frames, 0.0
+        tail = SHORTEST_TAIL_S / self.frame_s
         pending: Frames = np.empty(0, np.float16)
         for block in blocks:
             pending = np.concatenate([pending, block]) if len(pending) else block
             starts = np.arange(0, len(pending) - size + 1, hop_frames)
             if len(starts):
-                yield pending[starts[:, None] + np.arange(size)]
+                yield _cut(pending, starts, size)
                 pending = pending[len(starts) * hop_frames :]
-                covered = size - hop_frames + SHORTEST_TAIL_S / self.frame_s
-        if len(pending) > covered:
+                covered = max(size - hop_frames + tail, self.pads * (size // 3 - 1))
+        if len(pending) > covered and self.pads:
+            yield np.pad(pending, [(0, size - len(pending)), (0, 0)])[None]
+        elif len(pending) > covered:
             yield pending[frame_indices(np.array([0]), np.array([len(pending)]), np.arange(size))]
+
+
+def _cut(frames: Frames, starts: Integers, size: int) -> Frames:
+    if starts[-1] == (len(starts) - 1) * size:
+        # Windows that lie end to end need no copy.
+        return frames[: len(starts) * size].reshape(len(starts), size, -1)
+    return frames[starts[:, None] + np.arange(size)]
 
 
 def frame_indices(start: Integers, length: Integers, offsets: Integers) -> Integers:

@@ -17,7 +17,8 @@ from birdnd.components import CONFIGS, TARGET, options, read_config, shipped
 from birdnd.config.arguments import split_arguments
 from birdnd.config.composing import Composed, compose_jobs
 from birdnd.config.overrides import LISTED_GROUPS, ROLE_KEY, ROLES, without_role
-from birdnd.encoders.choice import HasEncoder
+from birdnd.encoders.choice import KEYED_SECTIONS
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.errors import InputError, invalid_value, suggestion
 from birdnd.hints import literal
 from birdnd.runs.finished import finished_runs
@@ -27,8 +28,8 @@ from birdnd.values import flattened, nested
 
 Keys = dict[str, Any]
 RECIPE = tuple(f"{section}." for section in Recipe.model_fields)
-# These have keys without a default: components, and any encoder but the first.
-OPEN_SECTIONS = ("loss", "detector", r"augment\.extra\.[^.]+", *list(HasEncoder.model_fields)[1:])
+# These have keys without a default.
+OPEN_SECTIONS = ("loss", "detector", r"augment\.extra\.[^.]+")
 OPEN_KEY = re.compile(rf"({'|'.join(OPEN_SECTIONS)})\..+")
 
 
@@ -68,6 +69,9 @@ def resolve(job: Composed, folders: Sequence[Path] = ()) -> Settings:
         settings = Settings.model_validate(tree | {"given": set(given), "swept": job.swept})
     except ValidationError as error:
         raise _bad_value(error) from error
+    settings = settings.model_copy(
+        update={"waveform": WaveformEncoder.of(settings.classifier.backbone)}
+    )
     _check(settings, folders)
     return settings
 
@@ -161,8 +165,11 @@ def _component(section: str, keys: Keys, folders: Sequence[Path]) -> Keys:
 
 
 def _check(settings: Settings, folders: Sequence[Path]) -> None:
-    if any(key.partition(".")[0] in HasEncoder.model_fields for key in settings.given):
-        settings.encoder.check_cost()
+    if own := sorted(key for key in settings.given if key.partition(".")[0] in KEYED_SECTIONS):
+        settings.trainable.check_cost()
+        if settings.waveform and "backbone" not in settings.swept:
+            name = settings.classifier.backbone.name
+            raise InputError(f"backbone={name} has a front end of its own. Drop {own[0]}.")
     refit = [key for key in settings.given - {"refit.fold_steps"} if key.startswith("refit.")]
     if refit and settings.split.fold != "all":
         raise InputError(f"{min(refit)} needs split.fold=all. Add that in a new out=, or drop it.")

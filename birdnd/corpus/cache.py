@@ -37,6 +37,7 @@ CACHE_VERSION = 4
 LOCK_TIMEOUT_S = 600
 INDEX_NAME = "index.sqlite"
 SPOOL_BYTES = 8 << 20
+LARGEST = float(np.finfo(np.float16).max)
 # The share of the frames that may belong to recordings that have since changed or been deleted.
 MOST_UNUSED = 0.25
 SCHEMA = """
@@ -203,7 +204,7 @@ class FrameCache:
         spool = SpooledTemporaryFile(SPOOL_BYTES, dir=str(self.folder))  # noqa: SIM115
         try:
             for block in self.encoder.frames(stream):
-                spool.write(block.data)
+                spool.write(block.clip(-LARGEST, LARGEST).astype(np.float16).data)
         except UnreadableAudio as error:
             return [(path, str(error))]
         frame_count = spool.tell() // self._frame_bytes

@@ -5,9 +5,10 @@ where a detector is absent or was not run. group_of: [species].
 """
 
 import numpy as np
+from pydantic import Field
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.values import AskedRule, Frozen, Rule
+from birdnd.values import AskedRule, Frozen, Rule, is_none
 
 # A cutoff that no logit passes. It is finite so that JSON can hold it.
 OPEN = 1e9
@@ -23,7 +24,8 @@ class Decision(Frozen):
     """A gate rule with its tuned logits: a threshold per species and a cutoff per group.
 
     `whole_threshold` is for naming the birds of a whole recording. `smoothing` is the share of
-    each score that comes from the windows beside it.
+    each score that comes from the windows beside it. With `unheard`, soft detectors hear only
+    the windows with a candidate call, and that outlier logit stands for them in the others.
     """
 
     rule: Rule
@@ -31,6 +33,7 @@ class Decision(Frozen):
     cutoffs: tuple[float, ...]
     whole_threshold: float | None = None
     smoothing: float = 0
+    unheard: float | None = Field(default=None, exclude_if=is_none)
 
 
 def rule_meant(asked: AskedRule, best: Rule) -> Rule:
@@ -56,6 +59,14 @@ def gated_logits(logits: Floats, outlier: Floats, group_of: Integers, rule: Rule
     odds_outlier = np.nan_to_num(np.exp(outlier.clip(max=LOGIT_LIMIT)))[:, group_of]
     # The logit of p(species) * p(normal), in a form that does not saturate near 1.
     return -np.log(odds_absent + odds_outlier + odds_absent * odds_outlier)
+
+
+def as_heard(logits: Floats, outlier: Floats, decision: Decision) -> Floats:
+    """The outlier logits that scores are made from, whichever other windows were once heard."""
+    if decision.unheard is None:
+        return outlier
+    is_heard = ungated_calls(logits, decision).any(axis=1, keepdims=True)
+    return np.where(is_heard, outlier, np.float32(decision.unheard))
 
 
 def vetoed_groups(outlier: Floats, cutoffs: Floats, group_of: Integers, rule: Rule) -> Flags:
@@ -94,12 +105,13 @@ def whole_calls(logits: Floats, calls: Flags, decision: Decision) -> Flags:
 
 def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> Flags:
     """Where a detector's logit can change a call or a score, [window, group]."""
-    everywhere = decision.rule == "soft" or (decision.smoothing > 0 and decision.rule != "none")
+    everywhere = decision.rule == "soft" and decision.unheard is None
+    everywhere |= decision.smoothing > 0 and decision.rule != "none"
     needed = np.full((len(logits), len(decision.cutoffs)), everywhere)
     windows, species = np.nonzero(ungated_calls(logits, decision))
     if decision.rule == "routed":
         needed[windows, group_of[species]] = True
-    elif decision.rule in ("all", "any"):
+    elif decision.rule in ("all", "any", "soft"):
         needed[windows] = True
     return needed
 

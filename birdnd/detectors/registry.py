@@ -15,9 +15,9 @@ def built_in_method(name: str) -> NocallMethod:
 
 
 def load_networks(model: Model) -> dict[str, Network]:
-    """Each part by its name, except those of a user's own method, which run as stored graphs."""
-    info, encoder = model.info, model.info.encoder
-    parts = {name: part for name, part in info.parts.items() if not part.foreign}
+    """Each part by its name, except those that run only as their stored graphs."""
+    info, encoder = model.info, model.info.trainable
+    parts = {name: part for name, part in info.parts.items() if not part.is_graph_only}
     bodies = {
         name: trained_body(encoder, part.backbone, part.frames, info.versions, "The model")
         for name, part in parts.items()

@@ -2,18 +2,29 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from birdnd.encoders.mel.encoder import MelEncoder
-from birdnd.encoders.protocol import Encoder
-from birdnd.values import Frozen
+from birdnd.encoders.protocol import Encoder, TrainableEncoder
+from birdnd.encoders.waveform.frozen import WaveformEncoder
+from birdnd.values import Frozen, is_none
+
+# The sections that have keys. A waveform encoder follows from the backbone.
+KEYED_SECTIONS = ("mel",)
 
 
 class HasEncoder(Frozen):
     """Each kind of encoder keeps its settings in a section of its own."""
 
     mel: MelEncoder
+    waveform: WaveformEncoder | None = Field(default=None, exclude_if=is_none)
 
     @property
     def encoder(self) -> Encoder:
+        return self.waveform or self.trainable
+
+    @property
+    def trainable(self) -> TrainableEncoder:
         return self.mel
 
     def encoder_sections(self) -> dict[str, Any]:

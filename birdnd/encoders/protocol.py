@@ -5,14 +5,16 @@ features in torch. Prediction on a CPU needs only the front end, and the network
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Protocol, Self
+
+from pydantic import Field
 
 from birdnd.arrays import Flags
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.ffmpeg import Samples
 from birdnd.audio.levels import Spectrogram
 from birdnd.audio.windows import Frames, WindowGrid
-from birdnd.values import Frozen, Location
+from birdnd.values import Frozen, Location, SampleRate, is_none
 from birdnd.versions import Stage
 
 if TYPE_CHECKING:
@@ -22,9 +24,14 @@ if TYPE_CHECKING:
 
 
 class BackboneSettings(Frozen):
+    """The last three describe the `file` of backbone=onnx."""
+
     name: str
     pretrained: bool
     file: Location | None
+    sample_rate: SampleRate | None = Field(default=None, exclude_if=is_none)
+    window_s: Annotated[float, Field(ge=0.5, le=60)] | None = Field(None, exclude_if=is_none)
+    output: str | None = Field(default=None, exclude_if=is_none)
 
     @classmethod
     def bare(cls, name: str) -> Self:
@@ -62,9 +69,6 @@ class Encoder(Protocol):
     def identity(self) -> dict[str, Any]:
         """Its settings as plain data. Caches, runs and stored scores are named by this."""
 
-    def check_cost(self) -> None:
-        """Refuse new settings that no computer could afford."""
-
     def frames(
         self, stream: AudioStream, blocks: Iterator[Samples] | None = None
     ) -> Iterator[Frames]:
@@ -88,10 +92,17 @@ class Encoder(Protocol):
     def licence(self, backbone: str) -> str | None:
         """Of that backbone's published weights."""
 
-    def network(self, backbone: BackboneSettings, frames: int) -> "EncoderNetwork":
-        """With the weights that training starts from, for pieces of that many frames."""
-
     def acoustics(self) -> "Acoustics": ...
 
     def exported_front_end(self) -> "nn.Module":
         """`frames` and `is_silent` for ONNX: samples [window, sample] in, and both of those out."""
+
+
+class TrainableEncoder(Encoder, Protocol):
+    """One whose network is trained along with its head. Any other is a fixed graph."""
+
+    def check_cost(self) -> None:
+        """Refuse new settings that no computer could afford."""
+
+    def network(self, backbone: BackboneSettings, frames: int) -> "EncoderNetwork":
+        """With the weights that training starts from, for pieces of that many frames."""

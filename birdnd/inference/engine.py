@@ -4,15 +4,19 @@ import copy
 import platform
 import shutil
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from birdnd.arrays import Floats
+from birdnd.audio.decode import ArrayStream
 from birdnd.audio.windows import Frames
 from birdnd.decision.rule import IMPOSSIBLE, Decision, detectors_needed
 from birdnd.decision.scopes import by_group
+from birdnd.encoders.waveform.running import Embedder
+from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.models.model_file import CLASSIFIER, Model
 
 # Device files of NVIDIA's and AMD's drivers on Linux.
@@ -40,51 +44,92 @@ class Scored(NamedTuple):
 
 
 class Engine:
-    """Detectors with their own encoder run only where they can change what `decision` says."""
+    """Detectors with their own encoder run only where they can change what `decision` says.
+
+    `workers` threads may score at once, best with `batch_size` windows each.
+    """
 
     def __init__(self, model: Model, decision: Decision, device: str, engine: str = "auto") -> None:
         self.info, self.decision = model.info, decision
         self.group_of = np.array(self.info.group_of)
-        self.backend = _backend(model, device, engine)
         self._classifiers = [name for name, part in self.info.parts.items() if not part.scopes]
         self._classifiers.remove(CLASSIFIER)
+        device = _device(device)
+        self.backend = _backend(model, device, engine)
+        self._embedder = None
+        if waveform := self.info.waveform or (self.needs_samples and self.info.detector_waveform):
+            graph = model.backbone_graph()
+            self._embedder = Embedder(graph, waveform.piece_frames, device, engine == "torch")
+        pace = (self.info.waveform and self._embedder) or self.backend
+        self.workers, self.batch_size = pace.workers, pace.batch_size
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether `score` takes each window's samples beside its frames."""
+        return bool(self.info.detector_waveform) and self.decision.rule != "none"
 
     def deciding(self, decision: Decision) -> "Engine":
-        """The same networks under another decision rule."""
+        """The same networks and rule, with other thresholds."""
         other = copy.copy(self)
         other.decision = decision
         return other
 
-    def score(self, windows: Frames, embed: bool = False) -> Scored:
+    def score(
+        self, windows: Frames, embed: bool = False, excerpts: Sequence[ArrayStream] = ()
+    ) -> Scored:
         backend, watched = self.backend, self.info.watched
-        own, features = backend.run(CLASSIFIER, windows)
-        votes = [own, *(backend.run(name, windows)[0] for name in self._classifiers)]
-        logits = np.mean([backend.to_numpy(vote) for vote in votes], axis=0)
+        logits, features = self._classify(windows)
         logits[self.info.encoder.is_silent(windows)] = IMPOSSIBLE
         needed = detectors_needed(logits, self.group_of, self.decision)
         outputs = np.full((len(windows), len(watched)), np.nan, np.float32)
+        embedded = cache(lambda row: self._embed_beside(excerpts[row]))
         first = 0
         for name, part in self.info.parts.items():
             columns, first = slice(first, first + len(part.scopes)), first + len(part.scopes)
-            if part.shared:
+            if part.shared and part.scopes:
                 outputs[:, columns] = backend.to_numpy(backend.run(name, features)[0])
-            elif (rows := (needed & watched[columns].any(axis=0)).any(axis=1)).any():
-                outputs[rows, columns] = backend.to_numpy(backend.run(name, windows[rows])[0])
-        embeddings = backend.to_numpy(features).mean(axis=1) if embed else None
+            elif len(rows := np.flatnonzero((needed & watched[columns].any(axis=0)).any(axis=1))):
+                inputs = np.concatenate(list(map(embedded, rows))) if part.frozen else windows[rows]
+                outputs[rows, columns] = backend.to_numpy(backend.run(name, inputs)[0])
+        embeddings = None
+        if embed:
+            width = self._embedder.width if self._embedder and self.info.waveform else None
+            embeddings = backend.to_numpy(features).mean(axis=1)[:, :width]
         return Scored(logits, by_group(outputs, watched), embeddings)
+
+    def _classify(self, windows: Frames) -> tuple[Floats, Any]:
+        """The mean logits of the classifiers, and the features that heads take."""
+        backend = self.backend
+        if self._embedder and self.info.waveform:
+            inputs = features = self._embedder(windows)
+            if self.info.untrained:
+                return features[..., self._embedder.width :].max(axis=1), features
+            (own,) = backend.run(CLASSIFIER, features)
+        else:
+            inputs, (own, features) = windows, backend.run(CLASSIFIER, windows)
+        votes = [own, *(backend.run(name, inputs)[0] for name in self._classifiers)]
+        return np.mean([backend.to_numpy(vote) for vote in votes], axis=0), features
+
+    def _embed_beside(self, excerpt: ArrayStream) -> Floats:
+        encoder = self.info.detector_waveform
+        assert encoder and self._embedder
+        windows = encoder.grid.windows(encoder.frames(excerpt), encoder.window_frames)
+        return self._embedder(next(windows))
+
+
+def _device(name: str) -> str:
+    """torch alone takes longer to load than an hour of audio to score, so it is imported late."""
+    if name == "cpu" or (name == "auto" and not _may_have_gpu()):
+        return "cpu"
+    from birdnd.devices import choose_device
+
+    return str(choose_device(name))
 
 
 def _backend(model: Model, device: str, engine: str) -> Backend:
-    """Each is imported late: torch alone takes longer to load than an hour of audio to score."""
-    if device != "cpu" and (device != "auto" or _may_have_gpu()):
-        from birdnd.devices import choose_device
-
-        device = str(choose_device(device))
-    else:
-        device = "cpu"
-    if device == "cpu" and engine == "auto" and (graphs := model.graphs()):
-        from birdnd.inference.onnx_backend import OnnxBackend
-
+    """The heads on a frozen backbone are too small to gain from a GPU."""
+    graphs = {} if model.info.untrained else model.graphs()
+    if graphs is not None and (model.info.waveform or (device, engine) == ("cpu", "auto")):
         return OnnxBackend(graphs)
     from birdnd.inference.torch_backend import TorchBackend
 

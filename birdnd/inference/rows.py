@@ -12,7 +12,7 @@ from birdnd.arrays import Flags, Floats
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import Decision, whole_calls
-from birdnd.formats.kaggle import Row, TestSet, rows_of_file
+from birdnd.formats.kaggle import ROW_S, Row, TestSet, rows_of_file
 from birdnd.inference.engine import Engine
 from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
@@ -37,6 +37,7 @@ class AnsweredRows:
 def answer_test_set(
     settings: Settings, model: Model, decision: Decision, test: TestSet
 ) -> AnsweredRows:
+    model = model.spanning(ROW_S)
     engine = Engine(model, decision, settings.device, settings.predict.engine)
     files = score_test_files(engine, test, settings.predict.channel)
     layout = settings.submission.format or test.default_format()

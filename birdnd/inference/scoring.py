@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from birdnd.arrays import Floats
 from birdnd.audio.damage import UnreadableAudio
-from birdnd.audio.decode import AudioStream
+from birdnd.audio.decode import ArrayStream, AudioStream
+from birdnd.audio.tap import SampleTap
 from birdnd.audio.windows import Frames
 from birdnd.audio.workers import in_parallel
 from birdnd.inference.engine import Engine, Scored
@@ -19,6 +21,11 @@ from birdnd.inference.scores import PIECE_SCORES, FileScores
 
 # Short files would otherwise have the threads wake each other for every window.
 DECODED_AHEAD, WINDOWS_AT_ONCE = 64, 8
+# Samples take ten times the memory of the CNN's frames.
+SAMPLES_AHEAD = 4
+
+# Some windows of a file with their samples, if those are needed. None marks the file's end.
+_Decoded = tuple[AudioStream, Frames | None, list[ArrayStream]]
 
 
 @dataclass
@@ -26,6 +33,7 @@ class _Batch:
     """Windows from any number of files, and the files that end within it."""
 
     windows: list[Frames] = field(default_factory=list)
+    excerpts: list[ArrayStream] = field(default_factory=list)
     owners: list[AudioStream] = field(default_factory=list)
     ended: list[AudioStream] = field(default_factory=list)
 
@@ -53,14 +61,22 @@ def score_pieces(
 
     encoder = engine.info.encoder
 
-    def decode(stream: AudioStream) -> Iterator[tuple[AudioStream, Frames | None]]:
+    def decode(stream: AudioStream) -> Iterator[_Decoded]:
+        tap = SampleTap(stream) if engine.needs_samples else None
+        grid, frames = encoder.grid, encoder.frames(stream, tap and tap.blocks())
+        starts_s = (number * hop_frames * grid.frame_s for number in count())
         try:
-            for windows in encoder.grid.windows(encoder.frames(stream), hop_frames):
+            for windows in grid.windows(frames, hop_frames):
                 for first in range(0, len(windows), WINDOWS_AT_ONCE):
-                    yield stream, windows[first : first + WINDOWS_AT_ONCE]
+                    some = windows[first : first + WINDOWS_AT_ONCE]
+                    yield (
+                        stream,
+                        some,
+                        [tap.excerpt(next(starts_s), grid.window_s) for _ in some if tap],
+                    )
         except UnreadableAudio as error:
             stream.damage = str(error)
-        yield stream, None
+        yield stream, None, []
 
     rows: dict[Path, list[tuple[Floats, ...]]] = defaultdict(list)
     done: Counter[Path] = Counter()
@@ -81,7 +97,8 @@ def score_pieces(
             is_last=is_last,
         )
 
-    batches = _batched(in_parallel(decode, streams, DECODED_AHEAD), engine.backend.batch_size)
+    ahead = SAMPLES_AHEAD if engine.needs_samples or engine.info.waveform else DECODED_AHEAD
+    batches = _batched(in_parallel(decode, streams, ahead), engine.batch_size)
     for batch, scored in _scored(engine, batches, embed):
         for row, stream in enumerate(batch.owners):
             if len(rows[stream.path]) * len(engine.info.species) >= PIECE_SCORES:
@@ -95,17 +112,18 @@ def _stacked(rows: list[Floats], width: int) -> Floats:
     return np.array(rows, np.float32).reshape(-1, width)
 
 
-def _batched(pieces: Iterable[tuple[AudioStream, Frames | None]], size: int) -> Iterator[_Batch]:
+def _batched(pieces: Iterable[_Decoded], size: int) -> Iterator[_Batch]:
     batch = _Batch()
-    for stream, windows in pieces:
+    for stream, windows, excerpts in pieces:
         if windows is None:
             batch.ended.append(stream)
             continue
-        for window in windows:
+        for position, window in enumerate(windows):
             if len(batch.windows) == size:
                 yield batch
                 batch = _Batch()
             batch.windows.append(window)
+            batch.excerpts += excerpts[position : position + 1]
             batch.owners.append(stream)
     yield batch
 
@@ -114,9 +132,11 @@ def _scored(
     engine: Engine, batches: Iterable[_Batch], embed: bool
 ) -> Iterator[tuple[_Batch, Scored | None]]:
     def score(batch: _Batch) -> tuple[_Batch, Scored | None]:
-        return batch, engine.score(np.stack(batch.windows), embed) if batch.windows else None
+        if not batch.windows:
+            return batch, None
+        return batch, engine.score(np.stack(batch.windows), embed, batch.excerpts)
 
-    workers = engine.backend.workers
+    workers = engine.workers
     running: deque[Future[tuple[_Batch, Scored | None]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for batch in batches:

@@ -25,7 +25,7 @@ class TorchBackend:
         bf16 = predicts_in_bf16(self.device)
         acoustics = model.info.encoder.acoustics()
         self._foreign = OnnxBackend(
-            {name: model.graph(name) for name, part in self._parts.items() if part.foreign}
+            {name: model.graph(name) for name, part in self._parts.items() if part.is_graph_only}
         )
         self._networks = {
             name: InferenceNetwork(

@@ -12,6 +12,7 @@ from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import (
     Decision,
+    as_heard,
     decide,
     gated_logits,
     probability,
@@ -22,7 +23,7 @@ from birdnd.figures import figure
 from birdnd.formats.detections import Detection
 from birdnd.inference.scores import FileScores
 from birdnd.models.model_file import ModelInfo
-from birdnd.values import GROUP_NAMES, SpeciesName
+from birdnd.values import SpeciesName
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class WindowCalls:
             blended = smoothed(np.concatenate([lead, file.logits, tail]), decision.smoothing)
             self.logits = blended[len(lead) : len(blended) - len(tail)]
         self.calls = decide(self.logits, file.outlier, group_of, decision)
-        self._gated = gated_logits(self.logits, file.outlier, group_of, decision.rule)
+        outlier = as_heard(self.logits, file.outlier, decision)
+        self._gated = gated_logits(self.logits, outlier, group_of, decision.rule)
 
     @cached_property
     def scores(self) -> Floats:
@@ -124,9 +126,9 @@ class WindowCalls:
         own = self._info.group_of[species]
         if rule == "soft":
             score = figure(self.scores[window, species], ".4f")
-            return f"soft: detector {GROUP_NAMES[own]} lowered the score to {score}"
+            return f"soft: detector {self._info.group_name(own)} lowered the score to {score}"
         objections = (
-            f"detector {GROUP_NAMES[group]} gave outlier logit {outlier[group]:.2f} "
+            f"detector {self._info.group_name(group)} gave outlier logit {outlier[group]:.2f} "
             f"against a cutoff of {cutoffs[group]:.2f}"
             for group in ([own] if rule == "routed" else range(len(cutoffs)))
             if outlier[group] > cutoffs[group]

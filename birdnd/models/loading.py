@@ -5,7 +5,7 @@ from typing import TypeVar
 import torch
 
 from birdnd.encoders.on_device import EncoderNetwork
-from birdnd.encoders.protocol import BackboneSettings, Encoder
+from birdnd.encoders.protocol import BackboneSettings, TrainableEncoder
 from birdnd.errors import InputError
 from birdnd.models.model_file import GRAPH, Weights
 from birdnd.versions import HEADS, Versions
@@ -26,7 +26,7 @@ def load_into(network: Module, arrays: Weights, origin: object) -> Module:
 
 
 def trained_body(
-    encoder: Encoder, backbone: str, frames: int, versions: Versions, subject: object
+    encoder: TrainableEncoder, backbone: str, frames: int, versions: Versions, subject: object
 ) -> EncoderNetwork:
     """The encoder's network, ready for the weights that were trained under `versions`."""
     for stage in (encoder.code.network, HEADS):

@@ -19,12 +19,13 @@ from birdnd.audio.fingerprint import Sounds
 from birdnd.decision.rule import Decision, rule_meant
 from birdnd.decision.scopes import Scope, watched_groups
 from birdnd.encoders.choice import HasEncoder
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.errors import InputError
 from birdnd.models.model_card import ModelCard
 from birdnd.ownership import publishing_file
 from birdnd.settings import GateSettings, TuneSettings
 from birdnd.storage import digest, write_bytes
-from birdnd.values import AskedRule, Count, Frozen, Purpose, Rule, SpeciesName
+from birdnd.values import GROUP_NAMES, AskedRule, Count, Frozen, Purpose, Rule, SpeciesName, is_none
 from birdnd.versions import Versions
 
 FORMAT_VERSION = 2
@@ -34,7 +35,8 @@ CLASSIFIER = "classifier"
 NETWORK = "network"
 # Beside a network's weights, the bytes of its ONNX graph, if it has one.
 GRAPH, GRAPH_INPUT, GRAPH_OUTPUTS = "onnx", "inputs", ("logits", "features")
-
+# The graph of a frozen backbone, which lies beside the weights of one of the parts that use it.
+BACKBONE = "backbone_onnx"
 
 # The prefix of the tensors that describe the recordings that a model learned from.
 LEARNED_FROM = "learned_from"
@@ -47,6 +49,7 @@ class Part(Frozen):
 
     `frames` is the length of the pieces that it was trained on. A `shared` one takes the
     classifier's features. A `foreign` one came from a user's code, so only its graph can run it.
+    The same holds for a `frozen` one, which takes the features of the model's frozen backbone.
     """
 
     run: str
@@ -55,6 +58,11 @@ class Part(Frozen):
     scopes: tuple[Scope, ...] = ()
     shared: bool
     foreign: bool = False
+    frozen: bool = False
+
+    @property
+    def is_graph_only(self) -> bool:
+        return self.foreign or self.frozen
 
 
 class ModelInfo(HasEncoder):
@@ -62,6 +70,8 @@ class ModelInfo(HasEncoder):
 
     `auto` means `best_rule`. `candidates` names all the runs that the parts were chosen from.
     `decisions` are tuned for submissions. Format 1 has no others for field audio, and no `card`.
+    `detector_waveform` is the encoder of detectors on a frozen backbone, beside a CNN.
+    An `untrained` model has no head, and its logits are those of its backbone.
     """
 
     format_version: int = FORMAT_VERSION
@@ -81,6 +91,8 @@ class ModelInfo(HasEncoder):
     card: ModelCard | None = None
     classifier_digest: str = ""
     learned_from_digest: str | None = None
+    detector_waveform: WaveformEncoder | None = Field(default=None, exclude_if=is_none)
+    untrained: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -107,6 +119,15 @@ class ModelInfo(HasEncoder):
     @property
     def scopes(self) -> list[Scope]:
         return [scope for part in self.parts.values() for scope in part.scopes]
+
+    def group_name(self, group: int) -> str:
+        """Detectors on a frozen backbone can judge each species apart."""
+        is_apart = self.detector_waveform and self.group_of == tuple(range(len(self.species)))
+        return (
+            self.species[group]
+            if is_apart and self.groups == len(self.species)
+            else GROUP_NAMES[group]
+        )
 
     def decision(self, rule: AskedRule, tuned_for: Purpose) -> Decision | None:
         """None if the model lacks the detectors for that rule."""
@@ -146,6 +167,16 @@ class Model:
         """Each part's graph, if all have one."""
         graphs = {part: self.graph(part) for part in self.info.parts}
         return graphs if all(graphs.values()) else None
+
+    def backbone_graph(self) -> bytes:
+        """Empty if no part is frozen."""
+        own = (each for key, each in self.weights.items() if key.endswith(f".{BACKBONE}"))
+        return next(own, np.empty(0)).tobytes()
+
+    def spanning(self, seconds: float) -> Self:
+        """With windows of that length, if its backbone hears shorter ones."""
+        waveform = self.info.waveform and self.info.waveform.spanning(seconds)
+        return replace(self, info=self.info.model_copy(update={"waveform": waveform}))
 
 
 def weights_of(weights: Mapping[str, NDArray[Any]], part: str) -> Weights:
@@ -214,7 +245,8 @@ def read_model(path: Path) -> Model:
         raise InputError(
             f"{path} is damaged: its contents are not those that were written. {remedy}"
         )
-    info.encoder.code.front_end.require(info.versions, path)
+    for encoder in filter(None, (info.encoder, info.detector_waveform)):
+        encoder.code.front_end.require(info.versions, path)
     return Model(info.model_copy(update=digests), weights, learned_from)
 
 

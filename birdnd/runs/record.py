@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field
 
-from birdnd.encoders.choice import HasEncoder
+from birdnd.encoders.choice import KEYED_SECTIONS
 from birdnd.errors import InputError
 from birdnd.settings import Settings
 from birdnd.storage import write_json
 from birdnd.values import Frozen, SpeciesName, flattened
 
 RECORD_NAME = "experiment.json"
-RECORDED_SECTIONS = ("split", *HasEncoder.model_fields, "data", "cache")
+RECORDED_SECTIONS = ("split", *KEYED_SECTIONS, "data", "cache")
 
 
 class Record(Frozen):

@@ -61,7 +61,7 @@ def _work(run: PlannedRun) -> float:
 
 
 def _piece_seconds(config: RunConfig, device: torch.device) -> float:
-    body = config.encoder.network(BackboneSettings.bare(config.backbone.name), config.frames)
+    body = config.trainable.network(BackboneSettings.bare(config.backbone.name), config.frames)
     network = classifier(body, 1).place(device, trains_in_bf16(config.train.precision, device))
     tune_for(network.train(), device)
     count = min(config.train.batch_size, MOST_TIMED_PIECES)

@@ -48,7 +48,7 @@ class Learner:
         torch.manual_seed(self.seed)
         self.body = trained_classifier(parent, run.device).encoder if parent else None
         if config.has_backbone:
-            self.body = config.encoder.network(config.backbone, config.frames)
+            self.body = config.trainable.network(config.backbone, config.frames)
         if self.method:
             self.network = self.method.network(config.encoder, self.body, len(self.scopes))
         else:

@@ -32,7 +32,7 @@ SHARPNESS = 2.0
 def trained_classifier(run: Run, device: torch.device) -> Network:
     config = run.config
     body = trained_body(
-        config.encoder, config.backbone.name, config.frames, config.versions, run.folder.path
+        config.trainable, config.backbone.name, config.frames, config.versions, run.folder.path
     )
     network = load_into(classifier(body, len(run.result.species)), run.weights(), run.name)
     return network.place(device, predicts_in_bf16(device))

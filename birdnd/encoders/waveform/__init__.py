@@ -1,0 +1,1 @@
+"""Bird-trained models that take waveforms, such as BirdNET. Their weights are never changed."""

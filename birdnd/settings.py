@@ -95,7 +95,7 @@ class TrainSettings(Frozen):
     checkpoint_s: NonNegative
 
     def crop_frames(self, encoder: Encoder) -> int:
-        return max(round(self.crop * encoder.grid.window_frames), encoder.least_frames)
+        return encoder.piece_length(self.crop)
 
 
 class RefitSettings(Frozen):

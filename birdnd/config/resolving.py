@@ -18,7 +18,7 @@ from birdnd.config.arguments import split_arguments
 from birdnd.config.composing import Composed, compose_jobs
 from birdnd.config.overrides import LISTED_GROUPS, ROLE_KEY, ROLES, without_role
 from birdnd.encoders.choice import KEYED_SECTIONS
-from birdnd.encoders.waveform.frozen import WaveformEncoder
+from birdnd.encoders.waveform.frozen import FROZEN_BACKBONES, WaveformEncoder
 from birdnd.errors import InputError, invalid_value, suggestion
 from birdnd.hints import literal
 from birdnd.runs.finished import finished_runs
@@ -31,6 +31,8 @@ RECIPE = tuple(f"{section}." for section in Recipe.model_fields)
 # These have keys without a default.
 OPEN_SECTIONS = ("loss", "detector", r"augment\.extra\.[^.]+")
 OPEN_KEY = re.compile(rf"({'|'.join(OPEN_SECTIONS)})\..+")
+# These cut and join frames, which only a spectrogram bears.
+FIXED_IF_FROZEN = ("augment.stretch", "train.crop", "train.pieces")
 
 
 @cache
@@ -57,6 +59,7 @@ def resolve(job: Composed, folders: Sequence[Path] = ()) -> Settings:
     common = {key: keys.pop(key) for key in list(keys) if key.startswith(RECIPE)}
     own = {key: keys.pop(key) for key in list(keys) if ROLE_KEY.fullmatch(key)}
     recipes = {role: _recipe(role, common, own, job.overrides) for role in ROLES}
+    _suit_frozen_backbones(recipes, given)
     if unused := (job.overrides.keys() & common.keys()).difference(*recipes.values()):
         raise InputError(f"Neither the classifier nor the detectors use {min(unused)}. Drop it.")
     tree = nested(keys)
@@ -146,6 +149,25 @@ def _recipe(role: str, common: Keys, of_roles: Keys, typed: Collection[str]) -> 
     return recipe | {key: common[key] for key in for_both & common.keys() & recipe.keys()}
 
 
+def _suit_frozen_backbones(recipes: dict[str, Keys], given: Keys) -> None:
+    """Detectors share the classifier's, and training on one has defaults of its own."""
+    classifier, detector = recipes.values()
+    if (name := classifier["backbone.name"]) in FROZEN_BACKBONES:
+        backbone = {key: each for key, each in classifier.items() if key.startswith("backbone.")}
+        for key, value in backbone.items():
+            if given.get(f"detector.{key}", value) != value:
+                raise InputError(
+                    f"With backbone={name} the detectors use that backbone too. "
+                    f"Drop detector.{key.removesuffix('.name')}=."
+                )
+        detector |= backbone
+    for role, recipe in recipes.items():
+        if recipe["backbone.name"] in FROZEN_BACKBONES:
+            for key, value in flattened(read_config(CONFIGS / "frozen.yaml")):
+                if key in FIXED_IF_FROZEN or given.keys().isdisjoint({key, f"{role}.{key}"}):
+                    recipe[key] = value
+
+
 def _with_components(recipe: Keys, folders: Sequence[Path]) -> Keys:
     extra = recipe["augment"].get("extra", {})
     extra |= {name: _component(f"augment.extra.{name}", extra[name], folders) for name in extra}
@@ -170,6 +192,11 @@ def _check(settings: Settings, folders: Sequence[Path]) -> None:
         if settings.waveform and "backbone" not in settings.swept:
             name = settings.classifier.backbone.name
             raise InputError(f"backbone={name} has a front end of its own. Drop {own[0]}.")
+    WaveformEncoder.of(settings.detector.backbone)
+    if settings.waveform and settings.teacher.file:
+        raise InputError(
+            "A teacher changes the backbone, and this one is frozen. Drop teacher.file=."
+        )
     refit = [key for key in settings.given - {"refit.fold_steps"} if key.startswith("refit.")]
     if refit and settings.split.fold != "all":
         raise InputError(f"{min(refit)} needs split.fold=all. Add that in a new out=, or drop it.")

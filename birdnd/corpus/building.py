@@ -1,19 +1,22 @@
 """From listed recordings to a `Dataset`."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from birdnd.corpus.cache import FrameCache
-from birdnd.corpus.cutting import cut, sample_windows
+from birdnd.audio.activity import SLOT_FRAMES
+from birdnd.corpus.cache import Entry, FrameCache
+from birdnd.corpus.cutting import Piece, cut, sample_windows
 from birdnd.corpus.dataset import ClipAudio, ClipKind, CorpusIdentity, Dataset, Split, strata
 from birdnd.corpus.duplicates import Copies
 from birdnd.corpus.label_noise import spoil_labels
 from birdnd.corpus.sources import Sources
 from birdnd.corpus.splits import ALWAYS_TRAIN, assign_folds, assign_groups, link_units
+from birdnd.encoders.protocol import Encoder
 from birdnd.errors import InputError
 from birdnd.formats.annotations import past_the_end
 from birdnd.settings import Settings
@@ -140,12 +143,40 @@ def build_dataset(settings: Settings, sources: Sources) -> tuple[Dataset, dict[P
             None if split.fold == "all" else split.fold,
             np.zeros(len(species), bool),
         ),
-        audio=ClipAudio(
-            encoder=settings.encoder,
-            frames=cache.frames(),
-            first_frame=np.array([piece.first_frame for piece in pieces]),
-            frame_count=np.array([piece.frame_count for piece in pieces]),
-            activity=[piece.activity for piece in pieces],
-        ),
+        audio=_audio(cache, entries, pieces),
     )
     return dataset, problems
+
+
+def as_heard_by(encoder: Encoder, dataset: Dataset, settings: Settings) -> Dataset:
+    """The same clips and split, in the frames of another encoder."""
+    cache, clips = FrameCache(settings.cache, encoder, settings.data.channel), dataset.clips
+    entries, failures = cache.fill(
+        [clip.path for clip in clips], whole={clip.path for clip in clips if clip.is_excerpt}
+    )
+    for path, reason in failures.items():
+        raise InputError(f"{path} cannot be read a second time: {reason}. Run this again.")
+    ratio, pieces = dataset.grid.frame_s / encoder.grid.frame_s, []
+    for number, clip in enumerate(clips):
+        entry, activity = entries[clip.path], dataset.audio.activity[number]
+        first = min(round(dataset.start_s(number) / encoder.grid.frame_s), entry.frame_count - 1)
+        count = min(math.ceil(dataset.audio.frame_count[number] * ratio), entry.frame_count - first)
+        slots = (np.arange(math.ceil(count / SLOT_FRAMES)) + 0.5) / ratio
+        own = activity.take(slots.astype(np.intp), mode="clip")
+        pieces.append(Piece(clip, entry.first_frame + first, count, own))
+    return replace(dataset, audio=_audio(cache, entries, pieces), classifier_audio=dataset.audio)
+
+
+def _audio(cache: FrameCache, entries: Mapping[Path, Entry], pieces: Sequence[Piece]) -> ClipAudio:
+    owners = [entries[piece.clip.path] for piece in pieces]
+    return ClipAudio(
+        encoder=cache.encoder,
+        frames=cache.frames(),
+        first_frame=np.array([piece.first_frame for piece in pieces]),
+        frame_count=np.array([piece.frame_count for piece in pieces]),
+        activity=[piece.activity for piece in pieces],
+        content=[
+            f"{entry.content} {piece.first_frame - entry.first_frame} {piece.frame_count}"
+            for piece, entry in zip(pieces, owners, strict=True)
+        ],
+    )

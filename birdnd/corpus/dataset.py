@@ -16,6 +16,8 @@ from birdnd.encoders.protocol import Encoder
 from birdnd.settings import SplitSettings
 from birdnd.values import SpeciesName
 
+NO_CLIP = -1
+
 
 class ClipKind(IntEnum):
     UNLABELLED = 0
@@ -41,13 +43,17 @@ class CorpusIdentity:
 
 @dataclass(frozen=True)
 class ClipAudio:
-    """Where in `frames` each clip lies, and how active each of its slots is."""
+    """Where in `frames` each clip lies, and how active each of its slots is.
+
+    A clip's `content` names its sound, wherever its file lies.
+    """
 
     encoder: Encoder
     frames: Frames
     first_frame: Integers
     frame_count: Integers
     activity: list[NDArray[np.float16]]
+    content: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,8 @@ class Dataset:
     """Arrays run over clips, except `group_of`, which runs over species.
 
     `labels` are [clip, slot], with the primary species first, and padded with -1.
-    `training_labels` are the same after `data.label_noise`.
+    `training_labels` are the same after `data.label_noise`. Where detectors have an encoder of
+    another kind, `audio` is theirs, and `classifier_audio` is what validation is planned on.
     """
 
     identity: CorpusIdentity
@@ -84,6 +91,7 @@ class Dataset:
     training_labels: Integers
     split: Split
     audio: ClipAudio
+    classifier_audio: ClipAudio | None = None
 
     @property
     def grid(self) -> WindowGrid:

@@ -22,7 +22,7 @@ from birdnd.terminal import progress_bar, say
 FILE_LAYOUT = "the arrays X [window, width], files and start (in seconds), and no Python objects"
 
 
-class Embeddings(NamedTuple):
+class TeacherEmbeddings(NamedTuple):
     """Windows by clip and start frame, with their vectors less the mean of them all."""
 
     clip: Integers
@@ -41,7 +41,7 @@ def check_teacher(teacher: TeacherSettings) -> None:
 
 def teacher_embeddings(
     teacher: TeacherSettings, dataset: Dataset, cache: Path, channel: int | None
-) -> Embeddings:
+) -> TeacherEmbeddings:
     assert teacher.file
     path = teacher.file
     recordings = list(dict.fromkeys(clip.path for clip in dataset.clips))
@@ -79,7 +79,7 @@ def teacher_embeddings(
         )
     rows, clips, starts = np.array(found).T
     say(f"The teacher has {len(rows)} windows in {len(set(clips))} of {len(dataset.clips)} clips")
-    return Embeddings(clips, starts, vectors[rows] - vectors[rows].mean(axis=0))
+    return TeacherEmbeddings(clips, starts, vectors[rows] - vectors[rows].mean(axis=0))
 
 
 def _read(path: Path) -> tuple[Floats, list[str], Floats]:

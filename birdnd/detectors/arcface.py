@@ -135,10 +135,7 @@ def fill_bank(
         if not pool:
             continue
         clips = pool.draw(math.ceil(BANK_SIZE / (1 - clean)), rng)
-        signal = mixer.store.signal(
-            clips, mixer.starts.draw(clips, rng), np.arange(mixer.piece_frames)
-        )
-        parts = signal.split(mixer.train.batch_size)
+        parts = mixer.alone(clips, rng).split(mixer.train.batch_size)
         embeddings = torch.cat([head.embed(encoder(part)[:, 0]) for part in parts])
         nearest = head.to_centres(embeddings)[:, species].topk(BANK_SIZE).indices
         head.bank[species] = embeddings[nearest]

@@ -23,6 +23,8 @@ class Acoustics(Protocol):
 
     def signal(self, frames: Tensor) -> Tensor: ...
 
+    def backwards(self, signal: Tensor) -> Tensor: ...
+
     def is_empty(self, frames: Tensor) -> Tensor:
         """Which windows are digital silence."""
 

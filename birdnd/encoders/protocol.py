@@ -52,9 +52,8 @@ class Encoder(Protocol):
     @property
     def frame_width(self) -> int: ...
 
-    @property
-    def least_frames(self) -> int:
-        """The shortest piece of a window that its network can take."""
+    def piece_length(self, share: float) -> int:
+        """In frames: the nearest to that share of a window that its network can take."""
 
     @property
     def bands(self) -> int:

@@ -48,9 +48,11 @@ class Experiment:
 
     def train_detector(self, group: str | None = None) -> list[Path]:
         """Of one group, or else of all. Returns the folders of the runs."""
+        from birdnd.experiment.retraining import frozen_backbone_keys
         from birdnd.experiment.train import train_detectors
 
-        jobs = [job.giving({"group": group or job.group}) for job in self.jobs]
+        jobs = self._jobs_with(frozen_backbone_keys(self.jobs[0]))
+        jobs = [job.giving({"group": group or job.group}) for job in jobs]
         return self._do(train_detectors, jobs, launched=jobs)
 
     def tune(self) -> "api.Model":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -10,7 +11,8 @@ from birdnd.corpus.building import build_dataset
 from birdnd.corpus.clips import Listing
 from birdnd.corpus.dataset import ClipKind, CorpusIdentity, Dataset
 from birdnd.corpus.sources import Sources, list_sources
-from birdnd.encoders.protocol import Encoder
+from birdnd.encoders.protocol import Encoder, TrainableEncoder
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.errors import InputError, counted, some_of
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.figures import length
@@ -79,7 +81,8 @@ def load_corpora(jobs: Jobs, backbones: Iterable[tuple[Encoder, Recipe]] = ()) -
     # On a training window, which is smaller than a whole one.
     shapes = {(each, own.backbone, own.train.crop_frames(each)) for each, own in backbones}
     for encoder, backbone, frames in shapes:
-        encoder.network(backbone, frames)
+        if not WaveformEncoder.of(backbone):
+            cast(TrainableEncoder, encoder).network(backbone, frames)
     loaded = {k: _load(job, sources[k], stamps[k]) for k, job in sharing.items()}
     return [replace(loaded[k], settings=job) for k, job in zip(keys, jobs, strict=True)]
 

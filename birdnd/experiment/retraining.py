@@ -8,13 +8,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from birdnd.config.resolving import settings_for
+from birdnd.errors import InputError
 from birdnd.hints import key
 from birdnd.models.model_file import ModelInfo
-from birdnd.runs.current import current_classifier
+from birdnd.runs.current import current_classifier, find_current_classifier
 from birdnd.runs.finished import Run
 from birdnd.runs.run_config import RunConfig
 from birdnd.runs.run_files import run_folder
-from birdnd.settings import Recipe
+from birdnd.settings import Recipe, Settings
 from birdnd.values import flattened
 
 
@@ -40,6 +41,7 @@ def recipe_keys(out: Path, info: ModelInfo) -> list[str] | None:
     # Each choice brings defaults of its own.
     plain = _flat(settings_for())
     keys = {name: option for name, option in choices.items() if plain[f"{name}.name"] != option}
+    keys |= _frozen_keys("classifier", config) or _frozen_keys("detector", detector or config)
     defaults = _flat(settings_for(*(key(*each) for each in keys.items())))
     for name, value in _flat(
         {name: each for name, each in used.items() if each is not None}
@@ -52,6 +54,24 @@ def recipe_keys(out: Path, info: ModelInfo) -> list[str] | None:
     if "tune.nocall_share" in keys:
         keys["tune.field_nocall_share"] = str(info.tune.field_nocall_share)
     return [key(*each) for each in keys.items()]
+
+
+def frozen_backbone_keys(settings: Settings) -> list[str]:
+    """Those of the experiment's classifier, if it has such a backbone, for its detectors."""
+    classifier = find_current_classifier(settings.out)
+    if settings.waveform or not (classifier and classifier.config.frozen):
+        return []
+    if "backbone.name" in settings.given:
+        raise InputError(
+            f"The classifier has backbone={classifier.config.backbone.name}, and so must its "
+            "detectors. Drop backbone=."
+        )
+    return [key(*each) for each in _frozen_keys("classifier", classifier.config).items()]
+
+
+def _frozen_keys(role: str, config: RunConfig) -> dict[str, str]:
+    own = config.backbone.model_dump(exclude={"pretrained"}, exclude_none=True)
+    return {f"{role}.backbone.{name}": str(value) for name, value in own.items() if config.frozen}
 
 
 def _recipe(config: RunConfig) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Train the classifier, or the nocall detectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -9,10 +9,12 @@ from birdnd.corpus.splits import ALWAYS_TRAIN
 from birdnd.corpus.teacher import check_teacher
 from birdnd.devices import choose_device
 from birdnd.encoders.protocol import Encoder
-from birdnd.errors import InputError
+from birdnd.encoders.waveform.frozen import WaveformEncoder
+from birdnd.errors import InputError, counted, some_of
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.prepare import Prepared, load_corpora, record, require_one_split
 from birdnd.hints import command, model_keys
+from birdnd.pretrained.catalogue import PUBLISHED
 from birdnd.runs.current import (
     Current,
     current_classifier,
@@ -22,7 +24,7 @@ from birdnd.runs.current import (
 )
 from birdnd.runs.finished import Run, best_of, by_validation, warn_if_incomparable
 from birdnd.settings import Recipe, Settings
-from birdnd.terminal import say, show_sweep
+from birdnd.terminal import say, show_sweep, show_table
 from birdnd.training.nocall_method import NocallMethod
 from birdnd.training.planning import Ingredients, PlannedRun, plan_classifier, plan_detectors
 from birdnd.training.runner import training
@@ -84,7 +86,9 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
             backbones.append((job.encoder, job.classifier))
         if not (method := Ingredients.of(job.detector, job.method).method if detectors else None):
             continue
-        if method.learns and not method.shares_encoder:
+        if method.learns and (frozen := WaveformEncoder.of(job.detector.backbone)):
+            backbones.append((frozen, job.detector))
+        elif method.learns and not method.shares_encoder:
             backbones.append((job.encoder, job.detector))
         elif method.learns and classifier and "detector.backbone.name" in job.given:
             _check_shared(job, job.classifier.backbone.name)
@@ -95,7 +99,8 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
 
 def _classifier_under(job: Settings) -> Run | None:
     """Detectors with a backbone of their own can do without one."""
-    if not job.method.build(NocallMethod, "detector").shares_encoder:
+    is_frozen = WaveformEncoder.of(job.detector.backbone)
+    if is_frozen or not job.method.build(NocallMethod, "detector").shares_encoder:
         return find_current_classifier(job.out)
     classifier = current_classifier(job.out)
     if job.given & {"backbone.name", "detector.backbone.name"}:
@@ -145,6 +150,7 @@ def train_plans(
 ) -> list[list[Run]]:
     """Each job's final runs. With `as_current`, its classifier is current once trained."""
     finals: list[list[Run]] = [[] for _ in plans]
+    _say_what_is_known(chain(*plans))
     with training(chain(*plans)) as complete:
         for prepared, plan, own in zip(corpora, plans, finals, strict=True):
             # Recording the corpus any earlier could strand a classifier that works.
@@ -156,6 +162,28 @@ def train_plans(
                 if as_current and run.config.is_final_classifier:
                     make_current(prepared, run)
     return finals
+
+
+def _say_what_is_known(runs: Iterable[PlannedRun]) -> None:
+    """Which of the corpus's species a published backbone has an output for."""
+    for backbone, run in {run.embeddings.backbone: run for run in runs if run.embeddings}.items():
+        if not (published := PUBLISHED.get(run.config.backbone.name)):
+            continue
+        species, known = run.dataset.species, backbone.known
+        say(f"{published.title} knows {len(known)} of your {counted(len(species), 'species')}.")
+        if known:
+            rows = ((species[each], *name) for each, name in known.items())
+            show_table(
+                "Training starts from its scores for",
+                ("label", "common name", "scientific name"),
+                rows,
+            )
+        if unknown := [name for each, name in enumerate(species) if each not in known]:
+            say(
+                f"These are learned from your recordings alone: {some_of(unknown, len(unknown))}. "
+                "If it should know one, give its scientific name in the corpus's species.csv."
+            )
+        say(f"Its licence, {published.licence}, is non-commercial, and binds your model too.")
 
 
 def make_current(prepared: Prepared, classifier: Run) -> None:

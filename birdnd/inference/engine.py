@@ -59,7 +59,7 @@ class Engine:
         self._embedder = None
         if waveform := self.info.waveform or (self.needs_samples and self.info.detector_waveform):
             graph = model.backbone_graph()
-            self._embedder = Embedder(graph, waveform.piece_frames, device, engine == "torch")
+            self._embedder = Embedder(graph, waveform, device, engine == "torch")
         pace = (self.info.waveform and self._embedder) or self.backend
         self.workers, self.batch_size = pace.workers, pace.batch_size
 

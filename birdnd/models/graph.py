@@ -39,8 +39,18 @@ class InferenceNetwork(nn.Module):
         return logits.masked_fill(self.acoustics.is_empty(inputs)[:, None], IMPOSSIBLE), features
 
 
-def to_onnx(module: nn.Module, examples: Mapping[str, Tensor], gives: Sequence[str]) -> bytes:
-    """A graph for any number of rows like those of the `examples`, which name its inputs."""
+def to_onnx(
+    module: nn.Module,
+    examples: Mapping[str, Tensor],
+    gives: Sequence[str],
+    any_length: bool = False,
+) -> bytes:
+    """A graph for any number of rows like those of the `examples`, which name its inputs.
+
+    With `any_length`, a window may also have any number of frames or pieces.
+    """
+    axes = {name: {0: "window"} for name in (*examples, *gives)}
+    axes |= {name: {0: "window", 1: "length"} for name in examples if any_length}
     graph = io.BytesIO()
     # The tracing exporter warns that it is old. It takes a tenth of the time of the new one.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -52,17 +62,19 @@ def to_onnx(module: nn.Module, examples: Mapping[str, Tensor], gives: Sequence[s
             opset_version=OPSET,
             input_names=list(examples),
             output_names=list(gives),
-            dynamic_axes={name: {0: "window"} for name in (*examples, *gives)},
+            dynamic_axes=axes,
         )
     return graph.getvalue()
 
 
-def checked_graph(module: InferenceNetwork, examples: Tensor) -> bytes | None:
+def checked_graph(module: InferenceNetwork, examples: Tensor, any_length: bool) -> bytes | None:
     """None if the module cannot be exported, or its graph does not agree with it."""
     with torch.no_grad():
         expected = module.eval()(examples)
     try:
-        graph = to_onnx(module, {GRAPH_INPUT: examples[:2]}, GRAPH_OUTPUTS[: len(expected)])
+        graph = to_onnx(
+            module, {GRAPH_INPUT: examples[:2]}, GRAPH_OUTPUTS[: len(expected)], any_length
+        )
         found = open_session(graph, threads=1).run(None, {GRAPH_INPUT: examples.numpy()})
     except Exception:
         # Any timm CNN can be a backbone, and the exporter's errors share no base class.

@@ -55,6 +55,7 @@ class ModelCard(Frozen):
     loss: str
     label_noise: str
     detectors: str | None
+    detector_licence: str | None = None
     train: TrainSettings
     augmented: bool
     seed: int

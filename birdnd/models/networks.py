@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from birdnd.encoders.on_device import EncoderNetwork
 
 DROPOUT = 0.2
-OUTPUT_BIAS = "head.1.bias"
 
 
 class Network(nn.Module):
@@ -25,6 +24,10 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.logits(self.features(inputs))
+
+    def lower_by(self, logits: float) -> None:
+        """Of a classifier."""
+        self.get_parameter("head.1.bias").data -= logits
 
     @property
     def shared(self) -> bool:

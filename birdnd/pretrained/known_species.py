@@ -19,6 +19,7 @@ def match_species(
     for position, name in enumerate(known):
         for key in _keys(name):
             by_key[key].add(position)
+        by_key["part of", *_words(name.common)[1:]].add(position)
     matches = {}
     for label in labels:
         scientific, _, common = label.partition("_")
@@ -26,6 +27,10 @@ def match_species(
         pair = SpeciesName(common, scientific) if " " in scientific else SpeciesName("", "")
         # In a bare label, words after a species' name are more likely a call type than a race.
         keys = [*_keys(names.get(label, pair)), *_keys(pair), ("name", "".join(_words(label)))]
+        # Splitting a species gives names like Western Subalpine Warbler. A common name alone is
+        # not enough for this: the Sand Martin is no Pale Sand Martin, but a Bank Swallow.
+        if (own := names.get(label, pair)).scientific and len(_words(own.common)) > 1:
+            keys.append(("part of", *_words(own.common)))
         if found := next((by_key[key] for key in keys if len(by_key[key]) == 1), None):
             matches[label] = min(found)
     return matches

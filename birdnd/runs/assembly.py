@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from birdnd.decision.rule import Decision
 from birdnd.decision.search import Tuned
 from birdnd.models.model_card import ModelCard
-from birdnd.models.model_file import Model, ModelInfo, Part, digests_of
+from birdnd.models.model_file import BACKBONE, Model, ModelInfo, Part, digests_of
 from birdnd.runs.gates import Gate
 from birdnd.runs.record import read_record
+from birdnd.runs.run_files import read_backbone
 from birdnd.settings import Settings
 from birdnd.values import Rule
 
@@ -30,13 +31,18 @@ def assemble(
         for part, run in runs.items()
         for name, array in run.weights().items()
     }
+    for part, run in runs.items():
+        if run.config.frozen:
+            weights[f"{part}.{BACKBONE}"] = read_backbone(run.folder, run.config.frozen)
+            break
     parts = {
         part: Part(
             run=run.name,
             backbone=run.config.backbone.name if run.config.has_backbone else None,
             frames=run.config.frames,
             scopes=run.result.scopes,
-            shared=bool(run.config.parent),
+            shared=bool(run.config.parent or (config.frozen and run.config.frozen)),
+            frozen=bool(run.config.frozen),
             foreign=run.config.is_foreign,
         )
         for part, run in runs.items()
@@ -46,9 +52,10 @@ def assemble(
     info = ModelInfo(
         species=result.species,
         names=read_record(settings.out).names,
-        group_of=result.group_of,
+        group_of=gate.group_of,
         **config.encoder_sections(),
         detector=gate.method,
+        detector_waveform=gate.beside,
         parts=parts,
         candidates=candidates,
         weights_digest=digests["weights_digest"],
@@ -60,7 +67,7 @@ def assemble(
         best_rule=best_rule,
         gate=settings.gate,
         tune=settings.tune,
-        versions=config.versions,
+        versions=(gate.detectors[0].config.versions if gate.beside else {}) | config.versions,
         card=card,
     )
     return Model(info, weights, gate.classifier.learned_from())

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from birdnd.decision.scopes import gated_tuning_set
+from birdnd.decision.scopes import Scope, gated_tuning_set
 from birdnd.decision.validation import TuningSet
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.runs.finished import Run, best_of, finished_runs
 from birdnd.runs.run_config import RunConfig
@@ -33,15 +34,36 @@ class Gate:
     def runs(self) -> dict[str, Run]:
         return {CLASSIFIER: self.classifier} | {run.config.part: run for run in self.detectors}
 
+    @property
+    def beside(self) -> WaveformEncoder | None:
+        """The detectors' encoder, if they are on a frozen backbone and the classifier is not."""
+        own = self.detectors[0].config.waveform if self.detectors else None
+        return None if self.classifier.config.waveform else own
+
+    @property
+    def scopes(self) -> list[Scope]:
+        return [scope for run in self.detectors for scope in run.result.scopes]
+
+    @property
+    def judges_species(self) -> bool:
+        """Such detectors know what the classifier does not, so each species is its own group."""
+        return bool(self.beside) and all(len(scope) == 1 for scope in self.scopes)
+
+    @property
+    def group_of(self) -> tuple[int, ...]:
+        own = self.classifier.result.group_of
+        return tuple(range(len(own))) if self.judges_species else own
+
     def unguarded_groups(self) -> list[str]:
         """The groups with a species that is normal to no detector."""
-        scopes = [scope for run in self.detectors for scope in run.result.scopes]
-        left = np.delete(self.classifier.result.group_of, list(set().union(*scopes)))
+        left = np.delete(self.classifier.result.group_of, list(set().union(*self.scopes)))
         return [GROUP_NAMES[group] for group in np.unique(left)]
 
     def rules(self) -> list[Rule]:
         if not self.detectors:
             return ["none"]
+        if self.judges_species:
+            return ["none", "routed", "soft"]
         # `all` waits for every group's detector to object.
         everyone: list[Rule] = [] if self.unguarded_groups() else ["all"]
         return ["none", "routed", *everyone, "any", "soft"]
@@ -49,13 +71,12 @@ class Gate:
     def tuning_set(self, nocall_share: float) -> TuningSet:
         result, validation = self.classifier.result, self.classifier.validation()
         outputs = [validation.logits[:, :0], *(run.validation().logits for run in self.detectors)]
-        scopes = [scope for run in self.detectors for scope in run.result.scopes]
         return gated_tuning_set(
             validation,
             np.hstack(outputs),
-            scopes,
-            np.array(result.group_of),
-            result.groups,
+            self.scopes,
+            np.array(self.group_of),
+            len(result.species) if self.judges_species else result.groups,
             nocall_share,
         )
 
@@ -66,7 +87,8 @@ def best_gates(out: Path, classifier: Run) -> list[Gate]:
     def method(run: Run) -> Hashable:
         assert run.config.detector
         # One network for all species and a network for each cannot be mixed.
-        return run.config.detector.name, run.config.part == run.config.detector.name
+        name = run.config.detector.name
+        return name, run.config.part == name, run.config.frozen
 
     return _gates(finished_runs(out, "detector"), classifier, method)
 
@@ -87,11 +109,19 @@ def _gates(runs: Iterable[Run], classifier: Run, kind: Callable[[Run], Hashable]
         if (
             config.dataset == classifier.config.dataset
             and config.parent in (None, classifier.name)
-            and _code(config) == _code(classifier.config)
+            and _goes_with(config, classifier.config)
         ):
             kinds[kind(run)][config.part].append(run)
     gates = [Gate(classifier, tuple(map(_best, parts.values()))) for parts in kinds.values()]
     return [gate for gate in map(_whole_groups, gates) if gate.detectors]
+
+
+def _goes_with(detector: RunConfig, classifier: RunConfig) -> bool:
+    if detector.frozen and not classifier.frozen:
+        front_end = detector.encoder.code.front_end
+        return front_end.recorded_in(detector.versions) == front_end.version()
+    shares_graph = detector.frozen == classifier.frozen or not detector.learns
+    return shares_graph and _code(detector) == _code(classifier)
 
 
 def _code(config: RunConfig) -> list[str]:

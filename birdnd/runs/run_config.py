@@ -9,6 +9,7 @@ from birdnd.encoders.choice import HasEncoder
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.settings import Recipe, RefitSettings, TeacherSettings
 from birdnd.storage import digest, file_digest
+from birdnd.values import is_none
 from birdnd.versions import FIRST_VERSION, Versions
 
 
@@ -18,6 +19,7 @@ class RunConfig(Recipe, HasEncoder):
     `dataset` and `unlabelled` are digests of the audio and labels that it learns from. The
     network of a `fold` serves one that learns from all folds, which names those as `members`.
     `automatic` are the keys of `train` that were not given, and followed from the corpus.
+    `frozen` names the graph of a frozen backbone, whose features the network takes.
     """
 
     dataset: str
@@ -35,6 +37,7 @@ class RunConfig(Recipe, HasEncoder):
     automatic: tuple[str, ...] = ()
     versions: Versions = Field(default_factory=dict)
     learns: bool
+    frozen: str | None = Field(default=None, exclude_if=is_none)
     # Format 1 took a window whole, where its pieces did not fill one.
     overlaps_pieces: bool = False
 
@@ -58,6 +61,10 @@ class RunConfig(Recipe, HasEncoder):
     @property
     def is_final_classifier(self) -> bool:
         return not self.detector and self.fold is None
+
+    @property
+    def trains_backbone(self) -> bool:
+        return self.has_backbone and not self.frozen
 
     @property
     def is_foreign(self) -> bool:

@@ -1,13 +1,17 @@
 """The files in a run's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from birdnd.decision.validation import Validation
+from birdnd.errors import InputError
 from birdnd.models.model_file import Weights
 from birdnd.storage import read_arrays, write_arrays
 
@@ -71,3 +75,30 @@ def write_validation(folder: RunFolder, validation: Validation, head: Weights | 
             del arrays["logits"]
             arrays |= {f"head_{name}": array for name, array in head.items()}
     write_arrays(folder.validation, arrays)
+
+
+def keep_backbone(folder: RunFolder, name: str, graph: Callable[[], bytes]) -> None:
+    """An experiment's runs share one copy of a frozen backbone's graph."""
+    try:
+        read_backbone(folder, name)
+    except InputError:
+        content = graph()
+        arrays = {"graph": content, "hash": xxh3_128_digest(content)}
+        arrays_of_bytes = {key: np.frombuffer(each, np.uint8) for key, each in arrays.items()}
+        write_arrays(_backbone_path(folder, name), arrays_of_bytes)
+
+
+def read_backbone(folder: RunFolder, name: str) -> NDArray[np.uint8]:
+    path = _backbone_path(folder, name)
+    with suppress(InputError, KeyError):
+        arrays = read_arrays(path)
+        if xxh3_128_digest(arrays["graph"].data) == arrays["hash"].tobytes():
+            return arrays["graph"]
+    raise InputError(
+        f"{path} is missing or damaged. Run the same training command again, which writes it "
+        "anew without training."
+    )
+
+
+def _backbone_path(folder: RunFolder, name: str) -> Path:
+    return folder.path.parents[1] / "backbones" / f"{name}.safetensors"

@@ -1,7 +1,10 @@
 """Choosing a classifier's gate and thresholds, from the stored validation logits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from birdnd.decision.field_thresholds import for_field
 from birdnd.decision.rule import Decision, rule_meant
@@ -75,7 +78,9 @@ class LackingDetectors(InputError):
 def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
     config, backbone = gate.classifier.config, gate.classifier.config.backbone
     methods = {
-        f"{each.detector}" + f"; loss {each.loss}" * each.learns
+        f"{each.detector}"
+        + f"; loss {each.loss}" * each.learns
+        + f"; on {each.backbone.name}" * bool(gate.beside)
         for each in (run.config for run in gate.detectors)
     }
     return ModelCard(
@@ -84,6 +89,8 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
         loss=str(config.loss),
         label_noise=config.label_noise,
         detectors=" or ".join(sorted(methods)) or None,
+        detector_licence=gate.beside
+        and gate.beside.licence(gate.detectors[0].config.backbone.name),
         train=config.train,
         augmented=any(value for name, value in config.augment if name != "snr_db"),
         seed=config.seed,
@@ -100,15 +107,26 @@ class _Trial:
     def __init__(self, gate: Gate, settings: Settings) -> None:
         self.gate, self.tuning_set = gate, gate.tuning_set(settings.tune.nocall_share)
         self.tuned = tune_rules(self.tuning_set, gate.rules(), settings.tune.objective)
+        if gate.beside:
+            self.tuned = [self._for_candidates(each) for each in self.tuned]
         # Under `soft` their own backbones score every window, which only an ensemble may cost.
         costly = (
-            any(run.config.has_backbone for run in gate.detectors) and not settings.tune.ensemble
+            any(run.config.trains_backbone for run in gate.detectors) and not settings.tune.ensemble
         )
         self.best_rule = best_rule(
             [each for each in self.tuned if not (costly and each.decision.rule == "soft")]
         )
         self._position = gate.rules().index(rule_meant(settings.gate.rule, self.best_rule))
         self.chosen = self.tuned[self._position]
+
+    def _for_candidates(self, tuned: Tuned) -> Tuned:
+        """`soft` only lowers scores, so it makes the same calls if it hears just the candidates."""
+        rows, decision = self.tuning_set, tuned.decision
+        if decision.rule != "soft":
+            return tuned
+        absent = rows.outlier[~rows.normal & ~np.isnan(rows.outlier)]
+        unheard = float(np.median(absent)) if len(absent) else 0.0
+        return replace(tuned, decision=decision.model_copy(update={"unheard": unheard}))
 
     def merit(self) -> tuple[float, float]:
         """Where no method helps, the nearest one is kept, so that `gate.rule=` can still try it."""

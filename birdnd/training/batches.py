@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from birdnd.corpus.dataset import ClipKind
-from birdnd.corpus.teacher import Embeddings
+from birdnd.corpus.teacher import TeacherEmbeddings
 from birdnd.decision.scopes import Scope, is_normal
 from birdnd.devices import upload
 from birdnd.training.mixer import Mixer, Mixture
@@ -38,7 +38,7 @@ TEACHER_SHARE = 0.5
 
 
 def joined(parts: Sequence[Mixture]) -> Batch:
-    signals, targets, unlisted = zip(*parts, strict=True)
+    signals, targets, unlisted, _ = zip(*parts, strict=True)
     device = signals[0].device
     return Batch(
         torch.cat(signals) if len(signals) > 1 else signals[0],
@@ -48,7 +48,7 @@ def joined(parts: Sequence[Mixture]) -> Batch:
 
 
 def classifier_batches(
-    mixer: Mixer, pseudo_share: float = 0, teacher: Embeddings | None = None
+    mixer: Mixer, pseudo_share: float = 0, teacher: TeacherEmbeddings | None = None
 ) -> BatchSource:
     """Birds and nocall, clips that only rule some species out, and unlabelled audio if used."""
     dataset, size = mixer.dataset, mixer.train.batch_size
@@ -73,6 +73,15 @@ def classifier_batches(
         more = mixer.compose(teacher.clip[rows], None, rng, starts=teacher.start[rows])
         parts.append(more._replace(targets=np.full_like(more.targets, np.nan)))
         return joined(parts)._replace(embeddings=upload(teacher.vectors[rows], mixer.device))
+
+    return batch
+
+
+def in_halves(first: BatchSource, second: BatchSource) -> BatchSource:
+    """A batch of each, one after the other."""
+
+    def batch(rng: np.random.Generator) -> Batch:
+        return Batch(*map(torch.cat, zip(first(rng)[:3], second(rng)[:3], strict=True)))
 
     return batch
 

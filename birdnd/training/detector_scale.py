@@ -56,5 +56,5 @@ def fold_offsets(
 def _features(parent: Run, negatives: SyntheticNegatives, store: FrameStore) -> Floats:
     if (weights := parent.result.weights_digest or parent.name) not in _FEATURES:
         _FEATURES.clear()
-        _FEATURES[weights] = negatives.scored_by(trained_classifier(parent, store.device).features)
+        _FEATURES[weights] = negatives.scored_by(trained_classifier(parent, store).features)
     return _FEATURES[weights]

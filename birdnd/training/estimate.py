@@ -22,9 +22,16 @@ FEWEST_PIECES, USUAL_PIECE_S = 2000, 0.003
 BATCH_COST, FORWARD_COST = 0.15, 0.3
 # Building a network, and writing and checking its graph.
 FIXED_S = 1.0
+# A step of a head on a frozen backbone.
+HEAD_STEP_S = 0.003
 
 
 def expected_seconds(runs: Sequence[PlannedRun]) -> list[float]:
+    heads = (HEAD_STEP_S * (run.config.train.steps or 0) * bool(run.config.frozen) for run in runs)
+    return [sum(pair) for pair in zip(heads, _other_seconds(runs), strict=True)]
+
+
+def _other_seconds(runs: Sequence[PlannedRun]) -> list[float]:
     work = list(map(_work, runs))
     if sum(work) < FEWEST_PIECES:
         return [FIXED_S + USUAL_PIECE_S * each for each in work]
@@ -48,7 +55,7 @@ def expected_seconds(runs: Sequence[PlannedRun]) -> list[float]:
 def _work(run: PlannedRun) -> float:
     """In pieces through a bare training step."""
     config, train = run.config, run.config.train
-    if not config.learns:
+    if not config.learns or config.frozen:
         return 0
     pieces: float = (
         (train.steps or 0) * train.batch_size * (train.pieces or default_pieces(run.dataset))

@@ -10,21 +10,25 @@ from torch import Tensor
 
 from birdnd.decision.scopes import Scope
 from birdnd.devices import predicts_in_bf16, trains_in_bf16
+from birdnd.encoders.on_device import EncoderNetwork
 from birdnd.errors import InputError
+from birdnd.models.frozen_heads import FrozenNetwork
 from birdnd.models.graph import InferenceNetwork, checked_graph
-from birdnd.models.networks import classifier
+from birdnd.models.networks import Network, classifier
 from birdnd.runs.finished import Run
 from birdnd.storage import digest
 from birdnd.terminal import warn
 from birdnd.training import distributed
-from birdnd.training.batches import Batch, BatchSource, classifier_batches
+from birdnd.training.batches import Batch, BatchSource, classifier_batches, in_halves
 from birdnd.training.criteria import Criterion, Presence, PresenceWithTeacher
 from birdnd.training.detector_scale import fold_offsets
 from birdnd.training.frames import FrameStore
+from birdnd.training.frozen_networks import frozen_network, suit_to_corpus
 from birdnd.training.loop import Plan, fit
-from birdnd.training.mixer import Mixer
+from birdnd.training.mixer import Mixer, SamplingHints
 from birdnd.training.planning import PlannedRun
 from birdnd.training.refit import Refit, trained_classifier
+from birdnd.training.views import ViewMixer, ViewPlan
 
 TIMED_WINDOWS, EXAMPLE_WINDOWS = 8, 3
 
@@ -35,7 +39,7 @@ class Learner:
     def __init__(self, run: PlannedRun, parent: Run | None) -> None:
         self.run, self.config, self.method = run, run.config, run.ingredients.method
         self.parent = parent
-        self.store, config = FrameStore(run.dataset, run.device), run.config
+        self.store, config = FrameStore(run.dataset, run.device, run.embeddings), run.config
         self.title = f"Detector {config.part}" if self.method else "Classifier"
         if config.fold is not None:
             self.title += f", fold {config.fold}"
@@ -45,15 +49,24 @@ class Learner:
         if self.method:
             self.scopes = self.method.scopes(run.dataset.group_of)[config.part]
             self.seed += int(digest(config.part)[:6], 16) << 32
+        self.body, self.network = self._untrained()
+
+    def _untrained(self) -> tuple[EncoderNetwork | None, Network]:
+        config, species = self.config, len(self.run.dataset.species)
+        if self.store.embeddings:
+            # The first window tells how wide the embedding is.
+            self.store.inputs(*np.zeros((2, 1), np.intp))
+            torch.manual_seed(self.seed)
+            frozen = frozen_network(self.store.embeddings, species, self.method, self.scopes)
+            return frozen.scaling, frozen
         torch.manual_seed(self.seed)
-        self.body = trained_classifier(parent, run.device).encoder if parent else None
+        body = trained_classifier(self.parent, self.store).encoder if self.parent else None
         if config.has_backbone:
-            self.body = config.trainable.network(config.backbone, config.frames)
+            body = config.trainable.network(config.backbone, config.frames)
         if self.method:
-            self.network = self.method.network(config.encoder, self.body, len(self.scopes))
-        else:
-            assert self.body
-            self.network = classifier(self.body, len(run.dataset.species))
+            return body, self.method.network(config.encoder, body, len(self.scopes))
+        assert body
+        return body, classifier(body, species)
 
     def learn(self, members: Sequence[Run], on_step: Callable[[], None]) -> float | None:
         """Train, and return the seconds that takes."""
@@ -66,19 +79,18 @@ class Learner:
         self.network.place(device, bf16)
 
         refit = Refit(config.refit, members, self.store) if config.refit else None
-        extra = self.run.ingredients.augmentations
-        mixer = Mixer(
-            self.store, config, refit.hints() if refit else None, extra, loss.uses_unlabelled
-        )
+        mixer = self._mixer(refit.hints() if refit else None)
         batches, criterion = self._objective(mixer)
         if refit:
             refit.start(self.network)
             batches = refit.distilled(batches, bf16)
+        if isinstance(self.network, FrozenNetwork) and isinstance(mixer, ViewMixer):
+            suit_to_corpus(self.network, mixer, self.scopes)
         # Batches that are half normal need no warm-up.
         ce_steps = 0 if len(self.scopes) == 1 else round(train.ce_share * train.steps)
         files = folder.checkpoint, folder.metrics
         plan = Plan(self.title, train, loss, train.steps, ce_steps, self.seed, *files, on_step)
-        inputs = partial(self._as_features, batches) if self.network.shared else batches
+        inputs = partial(self._as_features, batches) if self.parent else batches
         seconds = fit(self.network, inputs, criterion, plan)
         # Thresholds must be tuned in the precision that prediction uses.
         self.body.bf16 = predicts_in_bf16(device)
@@ -93,13 +105,24 @@ class Learner:
             )
         return seconds
 
+    def _mixer(self, hints: SamplingHints | None) -> Mixer:
+        config, ingredients = self.config, self.run.ingredients
+        extra, uses_unlabelled = ingredients.augmentations, ingredients.loss.uses_unlabelled
+        if self.store.embeddings:
+            return ViewMixer(
+                ViewPlan(self.store, config, extra, config.seed), hints, uses_unlabelled
+            )
+        return Mixer(self.store, config, hints, extra, uses_unlabelled)
+
     def _objective(self, mixer: Mixer) -> tuple[BatchSource, Criterion]:
         config, teacher = self.config, self.run.teacher
         if self.method:
             return self.method.batches(mixer, self.scopes), self.method.criterion()
-        batches = classifier_batches(
-            mixer, config.refit.pseudo_labels if config.refit else 0, teacher
-        )
+        pseudo_share = config.refit.pseudo_labels if config.refit else 0
+        batches = classifier_batches(mixer, pseudo_share, teacher)
+        if isinstance(mixer, ViewMixer):
+            # Mixing carries over better to other places, and plain clips to those of the corpus.
+            return in_halves(batches, classifier_batches(mixer.unmixed(), pseudo_share)), Presence()
         if teacher and config.teacher and self.body:
             widths = self.body.width, teacher.vectors.shape[1]
             return batches, PresenceWithTeacher(*widths, config.teacher.weight)
@@ -111,24 +134,26 @@ class Learner:
             return batch._replace(inputs=self._inputs(batch.inputs))
 
     def _inputs(self, signal: Tensor) -> Tensor:
-        return self.body(signal) if self.body and self.network.shared else signal
+        return self.body(signal) if self.body and self.parent else signal
+
+    @torch.no_grad()
+    def _examples(self) -> Tensor:
+        """A few windows, as the network's graph takes them."""
+        clips = np.arange(EXAMPLE_WINDOWS) % len(self.run.dataset.clips)
+        if self.store.embeddings or self.parent:
+            return self._inputs(self.store.inputs(clips, 0 * clips))
+        frames = self.store.frames(clips, 0 * clips)
+        return frames.float() if self.config.waveform else frames
 
     def graph(self) -> bytes | None:
         """The network for prediction on a CPU. A fold's detector is only ever validated."""
         if self.scopes and self.config.fold is not None and not self.config.is_foreign:
             return None
-        clips, acoustics = (
-            np.arange(EXAMPLE_WINDOWS) % len(self.run.dataset.clips),
-            self.store.acoustics,
-        )
-        with torch.no_grad():
-            frames = self.store.frames(clips, 0 * clips)
-            examples = self._inputs(acoustics.signal(frames)) if self.network.shared else frames
+        examples, is_waveform = self._examples().cpu(), bool(self.config.waveform)
         self.network.place(torch.device("cpu"), bf16=False)
-        graph = checked_graph(
-            InferenceNetwork(self.network, acoustics, not self.scopes), examples.cpu()
-        )
-        if graph is None and self.config.is_foreign:
+        module = InferenceNetwork(self.network, self.store.acoustics, not self.scopes)
+        graph = checked_graph(module, examples, any_length=is_waveform)
+        if graph is None and (self.config.is_foreign or is_waveform):
             raise InputError(
                 f"{self.title} does not run alike in ONNX, which is how a model file holds a "
                 "method of your own. Build its head from plain torch operations, for any number "
@@ -140,9 +165,11 @@ class Learner:
 
     @torch.inference_mode()
     def seconds_per_hour(self) -> float:
-        """What the network adds to prediction if it scores every window."""
+        """What the network adds to prediction if it scores every window, less a frozen backbone."""
         encoder = self.config.encoder
         shape = TIMED_WINDOWS, encoder.grid.window_frames, encoder.frame_width
         inputs = self._inputs(torch.rand(shape, device=self.store.device))
+        if self.store.embeddings:
+            inputs = self._examples()[:1].expand(TIMED_WINDOWS, -1, -1)
         seconds = min(timeit.repeat(lambda: self.network(inputs).cpu(), repeat=3, number=1))
         return seconds / TIMED_WINDOWS * 3600 / encoder.grid.window_s

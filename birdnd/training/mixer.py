@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.corpus.dataset import ClipKind, Dataset
+from birdnd.corpus.dataset import NO_CLIP, ClipKind, Dataset
 from birdnd.devices import upload
 from birdnd.encoders.on_device import uniform
 from birdnd.settings import Recipe
@@ -22,11 +22,15 @@ from birdnd.training.sampling import ClipSampler, StartSampler
 
 
 class Mixture(NamedTuple):
-    """Windows, their targets [window, species], and whether each may hold other birds too."""
+    """Windows, their targets [window, species], and whether each may hold other birds too.
+
+    `added` [window, 2] has the clip that was mixed in, and the one in the background, if any.
+    """
 
     signal: Tensor
     targets: Floats
     unlisted: Flags
+    added: Integers
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Mixer:
         uses_unlabelled: bool = False,
     ) -> None:
         self.hints, self.extra, self.acoustics = hints or SamplingHints(), extra, store.acoustics
-        self.store, self.dataset, self.device = store, store.dataset, store.device
+        self.store, self.dataset, self.device = store, store.dataset, store.signal_device
         self.augment, self.train = recipe.augment, recipe.train
         self.piece_frames = self.train.crop_frames(self.dataset.audio.encoder)
         self.pieces = self.train.pieces or default_pieces(self.dataset)
@@ -109,7 +113,7 @@ class Mixer:
     ) -> Mixture:
         """A window per clip, then windows of real nocall, then windows of noise alone.
 
-        `starts` fixes where the windows lie, and is for clips alone.
+        `starts` fixes where the windows of `clips` lie, and does not go with `real_count`.
         """
         # The clips come in random order, so those that get a partner can be the first.
         mixed = (
@@ -119,14 +123,16 @@ class Mixer:
         )
         unlisted = np.arange(len(clips) + real_count + noise_count) < len(clips)
         clips = np.concatenate([clips, self.nocall.draw(real_count, rng)])
+        if starts is not None and len(mixed):
+            starts = np.append(starts, self.starts.draw(mixed, rng))
         sounds = self._sounds(np.concatenate([clips, mixed]), rng, starts)
         signal = torch.cat([sounds[: len(clips)], sounds.new_zeros(noise_count, *sounds.shape[1:])])
         gain_db = uniform(sounds[len(clips) :], -self.augment.gain_db, self.augment.gain_db)
         signal[: len(mixed)] += sounds[len(clips) :] * self.acoustics.from_db(gain_db)
 
-        targets = np.pad(self.targets(clips), [(0, noise_count), (0, 0)])
-        both = np.stack([targets[: len(mixed)], self.targets(mixed)])
-        targets[: len(mixed)] = np.where((both == 1).any(axis=0), 1, both.max(axis=0))
+        added = np.full((len(signal), 2), NO_CLIP)
+        added[: len(mixed), 0] = mixed
+        targets = self.mixed_targets(clips, added[: len(clips), 0], noise_count)
 
         empty = np.arange(len(signal)) >= len(clips)
         if self.augment.other_background:
@@ -138,7 +144,8 @@ class Mixer:
         if len(self.backgrounds):
             chance = np.where(empty, RECORDED_NOISE_SHARE, self.augment.background)
             rows = np.flatnonzero(rng.random(len(signal)) < chance)
-            self._add_noise(signal, rows, self._sounds(self.backgrounds.draw(len(rows), rng), rng))
+            added[rows, 1] = self.backgrounds.draw(len(rows), rng)
+            self._add_noise(signal, rows, self._sounds(added[rows, 1], rng))
             empty[rows] = False
         rows = np.flatnonzero(empty | (rng.random(len(signal)) < self.augment.coloured_noise))
         self._add_noise(signal, rows, self.acoustics.coloured_noise(signal[: len(rows)]))
@@ -149,7 +156,18 @@ class Mixer:
             np.flatnonzero(rng.random(len(signal)) < self.augment.low_pass), self.device
         )
         signal[dulled] = self.acoustics.low_pass(signal[dulled])
-        return Mixture(signal, targets, unlisted)
+        return Mixture(signal, targets, unlisted, added)
+
+    def alone(self, clips: Integers, rng: np.random.Generator) -> Tensor:
+        """A piece of each clip, with no other bird mixed in."""
+        return self.store.signal(clips, self.starts.draw(clips, rng), np.arange(self.piece_frames))
+
+    def mixed_targets(self, clips: Integers, partners: Integers, noise_count: int) -> Floats:
+        """For each clip with its partner, if it has one, and then for the windows of noise."""
+        targets, rows = self.targets(clips), np.flatnonzero(partners != NO_CLIP)
+        both = np.stack([targets[rows], self.targets(partners[rows])])
+        targets[rows] = np.where((both == 1).any(axis=0), 1, both.max(axis=0))
+        return np.vstack([targets, np.zeros((noise_count, targets.shape[1]), np.float32)])
 
     def targets(self, clips: Integers) -> Floats:
         """[clip, species], with NaN where a window of the clip may or may not hold the species."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from birdnd.arrays import Floats, Integers
+from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.corpus.dataset import Dataset
 from birdnd.decision.rule import WHOLE_WINDOWS
@@ -61,10 +61,10 @@ class OutOfFoldScores(StoredArrays):
         return threshold if np.isfinite(threshold) else None
 
 
-def score_held_out(network: Network, store: FrameStore) -> OutOfFoldScores:
-    dataset, grid = store.dataset, store.dataset.grid
-    places = []
-    for clip in np.flatnonzero(dataset.in_validation_fold & dataset.is_labelled):
+def places_to_score(dataset: Dataset, wanted: Flags) -> tuple[Integers, Integers]:
+    """The most active windows of the wanted clips, by clip and start frame."""
+    grid, places = dataset.grid, []
+    for clip in np.flatnonzero(wanted):
         frames = dataset.audio.frame_count[clip]
         starts = grid.starts(frames).clip(max=max(frames - grid.window_frames, 0))
         activity = window_activity(dataset.audio.activity[clip], grid.window_frames)
@@ -72,6 +72,12 @@ def score_held_out(network: Network, store: FrameStore) -> OutOfFoldScores:
         most = MOST_BIRD_WINDOWS if dataset.is_bird[clip] else MOST_NOCALL_WINDOWS
         places += [(clip, start) for start in np.sort(starts[loudest[:most]])]
     clips, starts = np.array(places, np.intp).reshape(-1, 2).T
+    return clips, starts
+
+
+def score_held_out(network: Network, store: FrameStore) -> OutOfFoldScores:
+    dataset = store.dataset
+    clips, starts = places_to_score(dataset, dataset.in_validation_fold & dataset.is_labelled)
     logits = score_windows(network, store, clips, starts)
     logits[:, dataset.split.hidden] = np.nan
     return OutOfFoldScores(clips, starts, logits.astype(np.float16))
@@ -82,5 +88,5 @@ def score_windows(network: Network, store: FrameStore, clips: Integers, starts: 
     logits = np.empty((len(clips), len(store.dataset.species)), np.float32)
     for first in range(0, len(clips), BATCH_SIZE):
         part = slice(first, first + BATCH_SIZE)
-        logits[part] = network(store.signal(clips[part], starts[part])).cpu().numpy()
+        logits[part] = network(store.inputs(clips[part], starts[part])).cpu().numpy()
     return logits

@@ -37,7 +37,7 @@ def validate(
     if parent:
         features = torch.from_numpy(read_arrays(parent.folder.features)["features"])
         logits = _in_batches(network, features.to(store.device))
-    elif learner.scopes:
+    elif learner.scopes or store.embeddings:
         logits = score_rows(network, store, rows).cpu().numpy()
     else:
         # Kept, so that detectors on this encoder need not score the rows again.
@@ -45,9 +45,10 @@ def validate(
         features = features.half() if len(dataset.species) > MANY_SPECIES else features
         logits = _in_batches(network.logits, features)
         write_arrays(folder.features, {"features": features.cpu().numpy()})
+        head = weights_of({k: v.cpu().numpy() for k, v in network.head.state_dict().items()}, "1")
+    if not learner.scopes:
         out_of_fold = score_held_out(network, store)
         out_of_fold.write(folder.out_of_fold)
-        head = weights_of({k: v.cpu().numpy() for k, v in network.head.state_dict().items()}, "1")
     require_finite(torch.from_numpy(logits), learner.title)
     validation = validation_of(logits, dataset, rows)
     write_validation(folder, validation, head)

@@ -7,22 +7,26 @@ from typing import Any, Self
 import torch
 
 from birdnd.components import Component
+from birdnd.corpus.building import as_heard_by
 from birdnd.corpus.dataset import Dataset
-from birdnd.corpus.teacher import Embeddings, teacher_embeddings
+from birdnd.corpus.teacher import TeacherEmbeddings, teacher_embeddings
 from birdnd.devices import choose_device
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.errors import InputError
 from birdnd.models.model_file import CLASSIFIER, LEARNED_FROM
 from birdnd.runs.finished import Run
 from birdnd.runs.run_config import RunConfig
 from birdnd.runs.run_files import RunFolder, run_folder
 from birdnd.settings import Recipe, Settings
+from birdnd.storage import digest
 from birdnd.training import distributed
 from birdnd.training.augmentation import Augmentation
+from birdnd.training.embedding import Embeddings, shared_embeddings
 from birdnd.training.losses.loss import Loss
 from birdnd.training.nocall_method import NocallMethod
 from birdnd.training.schedule import with_schedule
 from birdnd.values import GROUP_NAMES
-from birdnd.versions import DETECTORS, HEADS, TRAINING
+from birdnd.versions import DETECTORS, HEADS, TRAINING, VIEWS
 
 # It becomes part of the names of a folder and of a model's tensors.
 PART_NAME = re.compile(rf"(?!(?:{CLASSIFIER}|{LEARNED_FROM}|fold\d*)$)[A-Za-z][\w-]*")
@@ -53,8 +57,9 @@ class PlannedRun:
     config: RunConfig
     dataset: Dataset
     ingredients: Ingredients
-    teacher: Embeddings | None
+    teacher: TeacherEmbeddings | None
     device: torch.device
+    embeddings: Embeddings | None
 
 
 def plan_classifier(settings: Settings, dataset: Dataset) -> list[PlannedRun]:
@@ -73,7 +78,10 @@ def plan_detectors(
     method, recipe = ingredients.method, settings.detector
     assert method
     method.check(dataset, ingredients.loss)
-    parent = classifier if method.shares_encoder else None
+    frozen = WaveformEncoder.of(recipe.backbone) if method.learns else None
+    if frozen and not settings.waveform:
+        dataset = as_heard_by(frozen.spanning(dataset.grid.window_s, hop=1), dataset, settings)
+    parent = classifier if method.shares_encoder and not frozen else None
     if parent:
         train = recipe.train.model_copy(update={"crop": parent.config.train.crop})
         recipe = recipe.model_copy(update={"backbone": parent.config.backbone, "train": train})
@@ -100,9 +108,10 @@ def _plan(
     parent: Run | PlannedRun | None = None,
 ) -> list[PlannedRun]:
     device = distributed.join(choose_device(settings.device))
-    config = with_schedule(
-        _config(settings, recipe, ingredients, dataset, part), dataset, bool(parent)
-    )
+    config = _config(settings, recipe, ingredients, dataset, part)
+    embeddings = _embeddings(settings, config, dataset, device)
+    config = config.model_copy(update={"frozen": embeddings and embeddings.backbone.digest})
+    config = with_schedule(config, dataset, bool(parent))
     teacher = None
     if config.teacher:
         teacher = teacher_embeddings(config.teacher, dataset, settings.cache, settings.data.channel)
@@ -110,11 +119,14 @@ def _plan(
     def planned(config: RunConfig, turn: Dataset, **update: Any) -> PlannedRun:
         config = config.model_copy(update=update)
         folder = run_folder(settings.out, config.name)
-        return PlannedRun(folder.path.name, folder, config, turn, ingredients, teacher, device)
+        return PlannedRun(
+            folder.path.name, folder, config, turn, ingredients, teacher, device, embeddings
+        )
 
     turns = dataset.fold_turns() if dataset.split.validation_fold is None else []
-    # A detector's cutoffs carry over only if its folds have trained as long as it does.
-    share = 1 if config.detector else settings.refit.fold_steps
+    # A detector's cutoffs carry over only if its folds have trained as long as it does. On a
+    # frozen backbone, there is no time to be saved.
+    share = 1 if config.detector or embeddings else settings.refit.fold_steps
     shorter = with_schedule(config, dataset, bool(parent), share)
     parents = parent.config.members if parent else [None] * len(turns)
     folds = [
@@ -129,12 +141,34 @@ def _plan(
     return [*folds, planned(config, dataset, parent=parent and parent.name, **final)]
 
 
+def _embeddings(
+    settings: Settings, config: RunConfig, dataset: Dataset, device: torch.device
+) -> Embeddings | None:
+    if not (config.waveform and config.learns):
+        return None
+    # Imported late, so that a CNN does not wait for it.
+    from birdnd.encoders.waveform.graphs import frozen_backbone
+
+    backbone = frozen_backbone(config.backbone, config.waveform, dataset.species, dataset.names)
+    code = config.waveform.code
+    stages = code.front_end, code.acoustics, TRAINING, VIEWS
+    made_by = digest([settings.data.channel, *(stage.version() for stage in stages)])
+    return shared_embeddings(backbone, config.waveform, settings.cache.absolute(), made_by, device)
+
+
 def _config(
     settings: Settings, recipe: Recipe, ingredients: Ingredients, dataset: Dataset, part: str
 ) -> RunConfig:
-    data, encoder, method = settings.data, settings.encoder, ingredients.method
+    data, encoder, method = settings.data, dataset.audio.encoder, ingredients.method
+    waveform = encoder if isinstance(encoder, WaveformEncoder) else None
     teacher = settings.teacher if settings.teacher.file and not method else None
-    stages = [*encoder.code, HEADS, TRAINING, *[DETECTORS] * bool(method)]
+    stages = [
+        *encoder.code,
+        HEADS,
+        TRAINING,
+        *[DETECTORS] * bool(method),
+        *[VIEWS] * bool(waveform),
+    ]
     versions = {stage.key: stage.version() for stage in stages}
     if len(dataset.species) == 1:
         # Format 1 scored these against synthetic negatives that could never draw a call.
@@ -142,7 +176,7 @@ def _config(
     extra = zip(recipe.augment.extra, ingredients.augmentations, strict=True)
     uses_unlabelled = ingredients.loss.uses_unlabelled or teacher
     return RunConfig(
-        **settings.encoder_sections(),
+        **settings.encoder_sections() | {"waveform": waveform},
         backbone=recipe.backbone,
         loss=ingredients.loss.recorded(),
         augment=recipe.augment.model_copy(

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from birdnd.arrays import Floats
-from birdnd.audio.activity import SLOT_FRAMES
 from birdnd.corpus.dataset import ClipKind
 from birdnd.decision.rule import probability
 from birdnd.decision.scopes import ranking_set
@@ -14,23 +13,26 @@ from birdnd.decision.search import search
 from birdnd.decision.validation import Validation
 from birdnd.devices import predicts_in_bf16, upload
 from birdnd.models.loading import load_into, trained_body
-from birdnd.models.networks import OUTPUT_BIAS, Network, classifier
+from birdnd.models.networks import Network, classifier
 from birdnd.runs.finished import Run
 from birdnd.settings import RefitSettings
 from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.calibration import excess_logits
 from birdnd.training.frames import FrameStore
+from birdnd.training.frozen_networks import frozen_network
 from birdnd.training.mixer import SamplingHints
 from birdnd.training.out_of_fold import OutOfFoldScores, score_windows
+from birdnd.training.sampling import slot_weights
 
-# A window that the folds' networks make nothing of keeps this share of the best one's chance.
-LEAST_TRUST = 0.05
 # Pseudo-labels are even odds at the tuned threshold, and this much steeper than the scores.
 SHARPNESS = 2.0
 
 
-def trained_classifier(run: Run, device: torch.device) -> Network:
-    config = run.config
+def trained_classifier(run: Run, store: FrameStore) -> Network:
+    config, device = run.config, store.device
+    if store.embeddings:
+        head = frozen_network(store.embeddings, len(run.result.species))
+        return load_into(head, run.weights(), run.name).to(device)
     body = trained_body(
         config.trainable, config.backbone.name, config.frames, config.versions, run.folder.path
     )
@@ -41,7 +43,7 @@ def trained_classifier(run: Run, device: torch.device) -> Network:
 class Refit:
     def __init__(self, settings: RefitSettings, members: Sequence[Run], store: FrameStore) -> None:
         self.settings, self.members, self.store = settings, members, store
-        self.networks = [trained_classifier(run, store.device) for run in members]
+        self.networks = [trained_classifier(run, store) for run in members]
         self.learned = np.array([~turn.split.hidden for turn in store.dataset.fold_turns()])
 
     def start(self, network: Network) -> None:
@@ -77,8 +79,7 @@ class Refit:
             for each in self.networks
         ]
         excess, of_ensemble = excess_logits(network, folds, self._validation(), self.store)
-        with torch.no_grad():
-            network.get_parameter(OUTPUT_BIAS).sub_(excess)
+        network.lower_by(excess)
         return of_ensemble
 
     def _validation(self) -> Validation:
@@ -89,7 +90,7 @@ class Refit:
         out_of_fold = OutOfFoldScores.joined(
             [OutOfFoldScores.read(run.folder.out_of_fold) for run in self.members]
         )
-        slot_weights, false_scores = {}, {}
+        favoured, false_scores = {}, {}
         for clip, rows in out_of_fold.by_clip().items():
             scores = probability(out_of_fold.logits[rows])
             if dataset.kind[clip] == ClipKind.NOCALL and settings.hard_negatives:
@@ -103,22 +104,13 @@ class Refit:
             else:
                 continue
             if len(wanted) > 1 and wanted.max() > 0:
-                slot_weights[clip] = self._by_slot(
-                    clip, out_of_fold.start[rows].tolist(), wanted / wanted.max()
+                favoured[clip] = slot_weights(
+                    dataset, clip, out_of_fold.start[rows].tolist(), wanted / wanted.max()
                 )
         pseudo_labels, contradicted = self._pseudo_labels()
         return SamplingHints(
-            self._harder(false_scores) | self._harder(contradicted), slot_weights, pseudo_labels
+            self._harder(false_scores) | self._harder(contradicted), favoured, pseudo_labels
         )
-
-    def _by_slot(self, clip: int, starts: Sequence[int], weights: Floats) -> Floats:
-        dataset = self.store.dataset
-        slots = np.full(len(dataset.audio.activity[clip]), LEAST_TRUST)
-        for start, weight in zip(starts, weights.clip(min=LEAST_TRUST), strict=True):
-            slots[start // SLOT_FRAMES : (start + dataset.grid.window_frames) // SLOT_FRAMES] = (
-                weight
-            )
-        return slots
 
     def _harder(self, false_scores: dict[int, float]) -> dict[int, float]:
         """Weights with a mean of 1. The share `hard_negatives` of them follows the scores."""

@@ -11,12 +11,14 @@ from birdnd.errors import InputError, counted
 from birdnd.figures import duration
 from birdnd.locks import exclusive
 from birdnd.runs.finished import Run, Timing, total_seconds
+from birdnd.runs.run_files import keep_backbone
 from birdnd.storage import PARTIAL_SUFFIX, write_json
 from birdnd.terminal import progress_bar, say
 from birdnd.training import distributed
 from birdnd.training.checkpoint import save_network
 from birdnd.training.estimate import expected_seconds
 from birdnd.training.learner import Learner
+from birdnd.training.listening import Listening
 from birdnd.training.loop import require_finite
 from birdnd.training.outcome import gather_folds, result_of, validate
 from birdnd.training.planning import PlannedRun
@@ -29,8 +31,16 @@ def training(runs: Iterable[PlannedRun]) -> Iterator[Callable[[PlannedRun], Run]
     to_do = [run for run in distinct if not run.folder.result.exists()]
     with _memory_errors():
         seconds = dict(zip((run.folder for run in to_do), expected_seconds(to_do), strict=True))
-    _announce(to_do, len(distinct) - len(to_do), sum(seconds.values()))
-    with progress_bar("Training", sum(seconds.values())) as advance:
+        listening = {
+            each: Listening(each, [run for run in to_do if run.embeddings is each])
+            for each in dict.fromkeys(run.embeddings for run in to_do)
+            if each
+        }
+    total_s = sum(seconds.values()) + sum(each.seconds for each in listening.values())
+    _announce(to_do, len(distinct) - len(to_do), total_s)
+    if windows := sum(each.count for each in listening.values()):
+        say(f"The backbone first hears {counted(windows, 'window')}, which are kept for next time.")
+    with progress_bar("Training", total_s) as advance:
 
         def complete(run: PlannedRun) -> Run:
             left = seconds.pop(run.folder, 0)
@@ -42,6 +52,8 @@ def training(runs: Iterable[PlannedRun]) -> Iterator[Callable[[PlannedRun], Run]
                 advance(step_s)
 
             with _memory_errors():
+                if run.embeddings in listening:
+                    listening.pop(run.embeddings).listen(advance)
                 finished = _complete(run, on_step)
             advance(left)
             return finished
@@ -90,6 +102,8 @@ def _complete(run: PlannedRun, on_step: Callable[[], None]) -> Run:
             # Also for a run that was trained already, since format 1 lacks it.
             if run.config.is_final_classifier:
                 run.dataset.identity.sounds.write(folder.learned_from)
+            if run.embeddings and run.config.fold is None:
+                keep_backbone(folder, run.embeddings.backbone.digest, run.embeddings.backbone.graph)
     return Run.read(folder)
 
 

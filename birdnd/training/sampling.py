@@ -1,6 +1,6 @@
 """Choosing which clips a batch is cut from, and where."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from birdnd.corpus.dataset import Dataset, strata
 
 # Keeps a recording in which nothing stands out evenly sampled.
 LEAST_WEIGHT = 1e-4
+# A window that a network makes nothing of keeps this share of the best one's chance.
+LEAST_TRUST = 0.05
 
 
 class ClipSampler:
@@ -63,3 +65,11 @@ class StartSampler:
         starts = (slots - self._first_slot[clips]) * SLOT_FRAMES
         starts += rng.integers(SLOT_FRAMES, size=len(clips))
         return np.minimum(starts, self._last_start[clips])
+
+
+def slot_weights(dataset: Dataset, clip: int, starts: Sequence[int], weights: Floats) -> Floats:
+    """From the weights of some of a clip's windows, at most 1, to those of all its slots."""
+    slots = np.full(len(dataset.audio.activity[clip]), LEAST_TRUST)
+    for start, weight in zip(starts, weights.clip(min=LEAST_TRUST), strict=True):
+        slots[start // SLOT_FRAMES : (start + dataset.grid.window_frames) // SLOT_FRAMES] = weight
+    return slots

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -10,11 +12,12 @@ from torch import Tensor
 
 from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
-from birdnd.corpus.dataset import ClipKind, Dataset
+from birdnd.corpus.dataset import NO_CLIP, ClipKind, Dataset
 from birdnd.decision.validation import PITCH_SHIFTS, Kind, Validation
 from birdnd.devices import upload
 from birdnd.encoders.on_device import uniform
 from birdnd.formats.kaggle import spell
+from birdnd.training.embedding import Wanted
 from birdnd.training.frames import FrameStore
 from birdnd.values import NOCALL
 
@@ -25,7 +28,6 @@ SYNTHETIC_NOISE_ROWS = 32
 DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
 BATCH_SIZE = 32
-NO_CLIP = -1
 # As validation.csv has them.
 KIND_NAMES = dict(zip(Kind, ("bird", "stranger", "noise", "nocall", "unheard"), strict=True))
 
@@ -64,40 +66,70 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
 def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]]:
     """The most active windows of the held-out clips, without overlap."""
     clips = np.flatnonzero(wanted & dataset.held_out)
-    size = dataset.grid.window_frames
+    audio = dataset.classifier_audio or dataset.audio
+    size = audio.encoder.grid.window_frames
+    to_own_frames = audio.encoder.grid.frame_s / dataset.grid.frame_s
     windows = []
     for clip in clips.tolist():
-        activity = window_activity(dataset.audio.activity[clip], size)
+        activity = window_activity(audio.activity[clip], size)
         starts = np.arange(len(activity)) * SLOT_FRAMES
-        starts = starts.clip(max=max(dataset.audio.frame_count[clip] - size, 0))
+        starts = starts.clip(max=max(audio.frame_count[clip] - size, 0))
         # A bird's label is only credible for windows nearly as active as its best.
         least = activity.max() / 2 if dataset.is_bird[clip] else 0
         for _ in range(np.clip(WANTED_WINDOWS // len(clips), 1, most)):
             best = activity.argmax()
             if activity[best] < least:
                 break
-            windows.append((clip, int(starts[best])))
+            windows.append((clip, round(starts[best] * to_own_frames)))
             activity[np.abs(starts - starts[best]) < size] = -1
     return windows
 
 
-def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
+def _signal(store: FrameStore, rows: Integers) -> Tensor:
     size, acoustics = store.dataset.grid.window_frames, store.acoustics
+    clip, start, _, version, shift, backwards = rows.T
+
+    def where(chosen: Flags, one: Callable[[], Tensor], other: Tensor) -> Tensor:
+        flags = upload(chosen, store.signal_device)[:, None, None]
+        return torch.where(flags, one(), other) if chosen.any() else other
+
+    offsets = (np.arange(size) + (version[:, None] // 2) * (size // 3)) % size
+    plain = store.signal(clip, start, offsets)
+    signal = where(backwards == 1, lambda: acoustics.backwards(plain), plain)
+    signal = acoustics.shift_bands(signal, upload(shift.copy(), store.signal_device))
+    if not (version % 2).any() and NO_CLIP not in clip:
+        return signal
+    noise = acoustics.coloured_noise(signal)
+    distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
+    distant += noise * acoustics.from_db(-uniform(signal, *DISTANT_SNR_DB))
+    return where(clip == NO_CLIP, lambda: noise, where(version % 2 == 1, lambda: distant, signal))
+
+
+def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
+    if store.embeddings:
+        features = store.embeddings.features(wanted_rows(store, rows))
+        yield from (each.to(store.device).float() for each in features.split(8 * BATCH_SIZE))
+        return
     for first in range(0, len(rows), BATCH_SIZE):
-        clip, start, _, version, shift, backwards = (
-            rows.iloc[first : first + BATCH_SIZE].to_numpy().T
-        )
         rng = np.random.default_rng([store.dataset.split.settings.seed, first])
         torch.manual_seed(int(rng.integers(2**63)))
-        offsets = np.arange(size) + (version[:, None] // 2) * (size // 3)
-        offsets %= size
-        signal = store.signal(clip, start, np.where(backwards[:, None], offsets[:, ::-1], offsets))
-        signal = acoustics.shift_bands(signal, upload(shift.copy(), store.device))
-        noise = acoustics.coloured_noise(signal)
-        distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
-        distant += noise * acoustics.from_db(-uniform(signal, *DISTANT_SNR_DB))
-        signal = torch.where(upload(version % 2 == 1, store.device)[:, None, None], distant, signal)
-        yield torch.where(upload(clip == NO_CLIP, store.device)[:, None, None], noise, signal)
+        yield _signal(store, rows.iloc[first : first + BATCH_SIZE].to_numpy())
+
+
+def wanted_rows(store: FrameStore, rows: pd.DataFrame) -> Wanted:
+    """A row's window is named by its sound, so it is the same in any fold."""
+    table, content = rows.to_numpy(), store.dataset.audio.content
+    noise_numbers = count()
+
+    def key(clip: int, start: int, _: int, *changes: int) -> str:
+        if clip == NO_CLIP:
+            return f"noise {store.dataset.split.validation_fold} {next(noise_numbers)}"
+        return f"{content[clip]} {start}" + f" {changes}" * any(changes)
+
+    def make(position: int, _: object) -> tuple[Tensor, list[int]]:
+        return _signal(store, table[position : position + 1]), []
+
+    return [(key(*row), partial(make, position)) for position, row in enumerate(table.tolist())]
 
 
 def score_rows(
@@ -105,7 +137,7 @@ def score_rows(
 ) -> Tensor:
     """What `network` makes of each row's window."""
     with torch.inference_mode():
-        return torch.cat([network(signal) for signal in _batches(store, rows)])
+        return torch.cat([network(inputs) for inputs in _batches(store, rows)])
 
 
 def validation_of(logits: Floats, dataset: Dataset, rows: pd.DataFrame) -> Validation:

@@ -36,6 +36,10 @@ def signal(frames: Tensor) -> Tensor:
     return frames.to(torch.float32, copy=True).exp_()
 
 
+def backwards(signal: Tensor) -> Tensor:
+    return signal.flip(1)
+
+
 def is_empty(frames: Tensor) -> Tensor:
     return (frames.float().amax(dim=2) > SILENCE).sum(dim=1) <= EDGE_FRAMES
 

@@ -32,7 +32,6 @@ CODE = EncoderCode(
 
 
 class MelEncoder(MelSettings):
-    least_frames: ClassVar[int] = LEAST_FRAMES
     code: ClassVar[EncoderCode] = CODE
 
     @property
@@ -46,6 +45,9 @@ class MelEncoder(MelSettings):
     @property
     def range_hz(self) -> tuple[float, float]:
         return self.min_hz, self.max_hz
+
+    def piece_length(self, share: float) -> int:
+        return max(round(share * self.window_frames), LEAST_FRAMES)
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump()

@@ -7,7 +7,6 @@ import numpy as np
 import soxr
 import torch
 from torch import Tensor
-from torch.fft import irfft, rfft
 from torch.nn.functional import avg_pool1d, conv1d, interpolate
 
 from birdnd.arrays import Floats
@@ -78,24 +77,26 @@ class Waves:
 
     def background(self, frames: Frames) -> Floats:
         """The power in each bin of a frame's spectrum, when that bin is quiet."""
-        some = frames[:: -(-len(frames) // STEADY_FRAMES)].astype(np.float32)
-        power = np.abs(np.fft.rfft(some * np.hanning(some.shape[1] + 1)[:-1])) ** 2
+        some = torch.tensor(frames[:: -(-len(frames) // STEADY_FRAMES)]).float()
+        power = _power(_rfft(some * torch.hann_window(some.shape[1]).sqrt())).numpy()
         # The power of noise in one bin is exponentially distributed.
         quiet = np.sort(power, axis=0)[int(STEADY_QUANTILE * len(some))]
         return quiet / -np.log1p(-STEADY_QUANTILE)
 
     def denoise(self, signal: Tensor, steady: Tensor) -> Tensor:
+        """On the frames, and on frames that lie halfway between. Their windows add up to 1."""
         if not len(signal):
             return signal
-        samples, size = signal.flatten(1), signal.shape[2]
-        window = torch.hann_window(size)
-        spectra = torch.stft(samples, size, size // 2, window=window, return_complex=True)
-        # Smoothed, or single bins of the noise would survive as chirps.
-        power = avg_pool1d(_power(spectra), 3, 1, 1) + TINY
-        gain = 1 / (1 + (STEADY_MARGIN * steady.transpose(1, 2) / power).square())
-        spectra *= gain.clamp(min=LEAST_GAIN).sqrt()
-        quieter = torch.istft(spectra, size, size // 2, window=window, length=samples.shape[1])
-        return quieter.reshape(signal.shape)
+        size = signal.shape[2]
+        window, quieter = torch.hann_window(size).sqrt(), torch.zeros_like(signal)
+        for shift in 0, size // 2:
+            spectra = _rfft(_rolled(signal, shift) * window)
+            # Smoothed over time, or single bins of the noise would survive as chirps.
+            power = _power(spectra)
+            power = (power + power.roll(1, 1) + power.roll(-1, 1)) / 3 + TINY
+            gain = (1 / (1 + (STEADY_MARGIN * steady / power).square())).clamp(min=LEAST_GAIN)
+            quieter += _rolled(_irfft(spectra * gain.sqrt(), size) * window, -shift)
+        return quieter
 
     def _white(self, like: Tensor) -> Tensor:
         return torch.randn(len(like), 1, like[:1].numel() // 2 + 1, dtype=torch.complex64)
@@ -118,10 +119,10 @@ class Waves:
 
     def shift_bands(self, signal: Tensor, shifts: Tensor) -> Tensor:
         """By playing it faster or slower, around the middle of the window."""
-        shifted = signal.clone()
+        shifted = signal.clone() if shifts.any() else signal
         for row, shift in zip(shifted.flatten(1).numpy(), shifts.tolist(), strict=True):
             if shift:
-                played = soxr.resample(row, BAND_RATIO**shift, 1, "MQ")
+                played = soxr.resample(row, BAND_RATIO**shift, 1, "LQ")
                 row[:] = np.resize(played[max(len(played) - len(row), 0) // 2 :], len(row))
         return shifted
 
@@ -147,12 +148,26 @@ class Waves:
         return _samples(spectrum.masked_fill(above & survives, 0), signal)
 
 
+def _rfft(samples: Tensor) -> Tensor:
+    """NumPy's, since torch plans each transform anew, which takes longer than doing it."""
+    return torch.from_numpy(np.fft.rfft(samples.numpy(), norm="forward"))
+
+
+def _irfft(spectrum: Tensor, size: int) -> Tensor:
+    # Any other norm makes NumPy transform in 64 bits.
+    return torch.from_numpy(np.fft.irfft(spectrum.numpy(), size)) * size
+
+
 def _spectrum(signal: Tensor) -> Tensor:
-    return rfft(signal.flatten(1)[:, None], norm="forward")
+    return _rfft(signal.flatten(1)[:, None])
 
 
 def _samples(spectrum: Tensor, like: Tensor) -> Tensor:
-    return irfft(spectrum, like[0].numel(), norm="forward").reshape(like.shape)
+    return _irfft(spectrum, like[0].numel()).reshape(like.shape)
+
+
+def _rolled(signal: Tensor, samples: int) -> Tensor:
+    return signal.flatten(1).roll(samples, 1).reshape(signal.shape)
 
 
 def _power(spectrum: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A waveform model as an `Encoder`. What needs torch or ONNX is imported late."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -29,10 +30,12 @@ OWN_FILE = "onnx"
 FROZEN_BACKBONES = (*PUBLISHED, OWN_FILE)
 # About as long as the CNN's, since activity is counted in frames.
 FRAME_S, SHORTEST_FRAME_S, LONGEST_FRAME_S = 0.02, 0.004, 0.1
+# A faint call is often found in only one of several pieces that hold it.
+ROW_HOP = 1 / 6
 PICTURE_HZ, PICTURE_BANDS = (100, 15_000), 128
 CODE = EncoderCode(
     front_end=Stage("waveform", ("encoders.waveform.samples",), {}),
-    network=Stage("frozen heads", ("models.frozen_heads",), {}),
+    network=Stage("frozen heads", ("models.frozen_heads", "training.frozen_networks"), {}),
     acoustics=Stage("waveform acoustics", ("encoders.waveform.filters",), {}),
 )
 
@@ -40,14 +43,16 @@ CODE = EncoderCode(
 class WaveformEncoder(Frozen):
     """The model hears `piece_frames` at once, and a longer window counts as its best piece.
 
-    With `pads` a window past the end of a recording is filled with silence, as BirdNET's own
-    programs do. Otherwise the sound is repeated, as it is in training.
+    The `pieces` are spread evenly over the window. With `pads` a window past the end of a recording
+    is filled with silence, as BirdNET's own programs do. Otherwise the sound is repeated, as it is
+    in training.
     """
 
     sample_rate: SampleRate
     frame_samples: Annotated[Count, Field(le=2**16)]
     piece_frames: Annotated[Count, Field(le=2**14)]
     window_frames: Annotated[Count, Field(le=2**14)]
+    pieces: Annotated[Count, Field(le=2**14)] = 1
     pads: bool = False
 
     bands: ClassVar[int] = PICTURE_BANDS
@@ -96,10 +101,20 @@ class WaveformEncoder(Frozen):
         frames = dict.fromkeys(("piece_frames", "window_frames"), samples // width)
         return cls(sample_rate=sample_rate, frame_samples=width, pads=pads, **frames)
 
-    def spanning(self, seconds: float) -> Self:
-        """The same model on longer windows, such as Kaggle's rows or the CNN's windows."""
+    def spanning(self, seconds: float, hop: float = ROW_HOP) -> Self:
+        """The same model on longer windows, such as Kaggle's rows or the CNN's windows.
+
+        Pieces start at most the share `hop` of their length apart.
+        """
         frames = max(round(seconds / self.grid.frame_s), self.piece_frames)
-        return self.model_copy(update={"window_frames": frames})
+        pieces = 1 + math.ceil(round((frames / self.piece_frames - 1) / hop, 6))
+        return self.model_copy(update={"window_frames": frames, "pieces": pieces})
+
+    @property
+    def piece_starts(self) -> list[int]:
+        """In frames."""
+        last = self.window_frames - self.piece_frames
+        return np.linspace(0, last, self.pieces).round().astype(int).tolist()
 
     @property
     def grid(self) -> WindowGrid:
@@ -109,8 +124,7 @@ class WaveformEncoder(Frozen):
     def frame_width(self) -> int:
         return self.frame_samples
 
-    @property
-    def least_frames(self) -> int:
+    def piece_length(self, share: float) -> int:
         return self.piece_frames
 
     @property
@@ -122,7 +136,8 @@ class WaveformEncoder(Frozen):
         return PICTURE_HZ[0], min(PICTURE_HZ[1], self.sample_rate / 2)
 
     def identity(self) -> dict[str, Any]:
-        return self.model_dump()
+        # The pieces follow from the window, and frames are the same whatever either is.
+        return self.model_dump(exclude={"pieces"})
 
     def frames(
         self, stream: AudioStream, blocks: Iterator[Samples] | None = None

@@ -4,7 +4,7 @@ It goes from `audio` [piece, sample] to `embedding`, and to the `logits` of the 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -38,7 +38,7 @@ class FrozenBackbone:
     source: Path
     piece_samples: int
     output: str | None
-    known: dict[int, SpeciesName]
+    known: dict[int, SpeciesName] = field(hash=False)
     columns: tuple[int, ...]
 
     def graph(self) -> bytes:

@@ -5,6 +5,7 @@ import numpy as np
 from birdnd.arrays import Floats
 from birdnd.audio.windows import Frames
 from birdnd.audio.workers import core_count
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.encoders.waveform.samples import in_pieces
 from birdnd.errors import InputError
 from birdnd.runtime import open_session
@@ -22,9 +23,9 @@ class Embedder:
     """
 
     def __init__(
-        self, graph: bytes, piece_frames: int, device: str = "cpu", in_torch: bool = False
+        self, graph: bytes, encoder: WaveformEncoder, device: str = "cpu", in_torch: bool = False
     ) -> None:
-        self._piece_frames, self.width = piece_frames, 0
+        self._starts, self._piece_frames, self.width = encoder.piece_starts, encoder.piece_frames, 0
         self._session, self._network = None, None
         if in_torch or device != "cpu":
             from birdnd.pretrained.in_torch import TorchGraph, runs_in_torch
@@ -44,7 +45,7 @@ class Embedder:
         self.workers, self.batch_size = core_count(), 4
 
     def __call__(self, windows: Frames) -> Floats:
-        pieces = [in_pieces(window, self._piece_frames) for window in windows]
+        pieces = [in_pieces(window, self._starts, self._piece_frames) for window in windows]
         run = self._in_torch if self._network else self._in_runtime
         outputs = run(np.concatenate(pieces) if len(pieces) > 1 else pieces[0])
         self.width = outputs[0].shape[1]

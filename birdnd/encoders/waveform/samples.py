@@ -1,6 +1,6 @@
 """The front end of a waveform model: a frame is a short run of samples at the model's own rate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import soxr
@@ -13,8 +13,6 @@ from birdnd.audio.ffmpeg import Samples
 DITHER_SPAN = 1.3e-4
 # Some models heed the level, and a recorder's gain says nothing about the bird.
 PEAK = 0.25
-# A window longer than a piece is heard in pieces that start at most this share of one apart.
-PIECE_HOP = 1 / 3
 
 
 def resampled(
@@ -41,15 +39,10 @@ def in_frames(blocks: Iterator[Samples], width: int) -> Iterator[Floats]:
         yield np.pad(pending, (0, width - len(pending)))[None]
 
 
-def piece_starts(length: int, piece: int) -> list[int]:
-    """Where the pieces that cover a window start, in the unit of the two lengths."""
-    count = 1 + int(np.ceil((length - piece) / (PIECE_HOP * piece) - 1e-6))
-    return np.linspace(0, length - piece, count).round().astype(int).tolist()
-
-
-def in_pieces(window: Floats, piece_frames: int) -> Floats:
+def in_pieces(window: Floats, starts: Sequence[int], piece_frames: int) -> Floats:
     """A window's frames as the model hears them, [piece, sample]."""
-    starts = piece_starts(len(window), piece_frames)
+    # Training also gives windows of a single piece.
+    starts = starts if len(window) > piece_frames else [0]
     pieces = np.stack([window[each : each + piece_frames].ravel() for each in starts], dtype="f4")
     pieces -= pieces.mean(axis=1, keepdims=True)
     peaks = np.maximum(pieces.max(axis=1), -pieces.min(axis=1))

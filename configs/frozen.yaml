@@ -1,0 +1,15 @@
+# Defaults that differ on a frozen backbone. docs/birdnet.md explains them.
+augment:
+  mix: 0.5
+  denoise: 0
+  snr_db: [-5, 20]
+  low_pass: 0
+  shift_bands: 0
+  stretch: 0
+  mask_bands: 0
+  mask_frames: 0
+
+train:
+  batch_size: 128
+  crop: 1
+  pieces: 1

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from birdnd.components import Component
 from birdnd.encoders.choice import HasEncoder
 from birdnd.encoders.protocol import BackboneSettings, Encoder
+from birdnd.pretrained.catalogue import model_place, published_name
 from birdnd.storage import digest
 from birdnd.values import (
     GROUP_NAMES,
@@ -142,7 +143,21 @@ class TuneSettings(Frozen):
         return self.field_nocall_share if purpose == "field" else self.nocall_share
 
 
-class PredictSettings(Frozen):
+class Region(Frozen):
+    """Where recordings were made, and the least `occurrence` there of a bird that is reported."""
+
+    latitude: Annotated[float, Field(ge=-90, le=90)] | None
+    longitude: Annotated[float, Field(ge=-180, le=180)] | None
+    occurrence: Share | None
+
+    @model_validator(mode="after")
+    def _is_a_place(self) -> Self:
+        if (self.latitude is None) != (self.longitude is None):
+            raise ValueError("Give both predict.latitude and predict.longitude, in decimal degrees")
+        return self
+
+
+class PredictSettings(Region):
     engine: Literal["auto", "torch"]
     jobs: Annotated[Count, Field(le=10_000)]
     job: Index | None
@@ -150,6 +165,7 @@ class PredictSettings(Frozen):
     channel: Count | None
     formats: tuple[OutputFormat, ...]
     species: str | None
+    non_birds: bool
     tuned_for: Purpose | None
     threshold: Share | None
     thresholds: Location | None
@@ -174,6 +190,7 @@ class SubmissionSettings(Frozen):
 
 class ReportSettings(Frozen):
     clips: Annotated[Index, Field(le=1000)] | None
+    voices: bool
 
 
 class ReviewSettings(Frozen):
@@ -212,7 +229,7 @@ class Settings(HasEncoder):
     export: ExportSettings
     out: Location
     cache: Location
-    model: Location
+    model: Annotated[Location, BeforeValidator(model_place)]
     input: Location | None
     results: Location | None
     labels: Location | None
@@ -241,6 +258,11 @@ class Settings(HasEncoder):
     def names_model(self) -> bool:
         """A model file that the user names is used as it is. The experiment's own is kept tuned."""
         return "model" in self.given
+
+    @property
+    def model_origin(self) -> str:
+        """What names the same model from any folder."""
+        return published_name(self.model) or str(self.model.absolute())
 
     @property
     def label(self) -> str:

@@ -99,6 +99,10 @@ predict:
   channel: null
   formats: []
   species: null
+  non_birds: false
+  latitude: null
+  longitude: null
+  occurrence: null
   tuned_for: null
   threshold: null
   thresholds: null
@@ -115,6 +119,7 @@ submission:
 
 report:
   clips: null
+  voices: false
 
 review:
   precision: 0.9

@@ -53,9 +53,13 @@ def as_mp3(excerpt: ArrayStream) -> bytes:
 
 
 class Place(NamedTuple):
-    """A stretch of the recording at `path`, which the user knows as `file`."""
+    """A stretch of the recording at `path`, which the user knows as `file`.
+
+    It `has_voice` if the model heard a person speak in it or beside it.
+    """
 
     path: Path
     file: str
     start_s: float
     end_s: float
+    has_voice: bool = False

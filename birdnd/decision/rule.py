@@ -85,6 +85,11 @@ def ungated_calls(logits: Floats, decision: Decision) -> Flags:
     return (logits > np.array(decision.thresholds)) & (logits > IMPOSSIBLE)
 
 
+def looked_for(decision: Decision) -> Flags:
+    """The species that some score would call."""
+    return np.array(decision.thresholds) < OPEN / 2
+
+
 def decide(logits: Floats, outlier: Floats, group_of: Integers, decision: Decision) -> Flags:
     """The calls, [window, species]. A window without any is nocall."""
     above = ungated_calls(gated_logits(logits, outlier, group_of, decision.rule), decision)
@@ -99,7 +104,7 @@ def whole_calls(logits: Floats, calls: Flags, decision: Decision) -> Flags:
     """
     if decision.whole_threshold is None or len(logits) < WHOLE_WINDOWS[0]:
         return calls
-    wanted = np.array(decision.thresholds) < OPEN / 2
+    wanted = looked_for(decision)
     return (logits > decision.whole_threshold) & (wanted if len(logits) in WHOLE_WINDOWS else calls)
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from birdnd.arrays import Flags
 from birdnd.audio.files import require_audio
 from birdnd.corpus.annotated import HOW_TO_ANNOTATE, Annotations, read_annotations
 from birdnd.corpus.label_files import annotation_files, unused_notes
+from birdnd.decision.rule import Decision, looked_for
 from birdnd.errors import InputError, some_of
 from birdnd.evaluation.comparison import Comparison, align
 from birdnd.formats.annotations import (
@@ -22,8 +24,11 @@ from birdnd.inference.choices import SpeciesFinder
 from birdnd.inference.scores import FileFacts
 from birdnd.inference.window_calls import RowScores, WindowCalls
 from birdnd.models.model_file import ModelInfo
+from birdnd.models.published import PublishedInfo
 from birdnd.settings import Settings
 from birdnd.terminal import say, warn, warn_of_files
+
+Files = Iterable[tuple[str, FileFacts, Iterable[WindowCalls]]]
 
 
 def find_annotations(settings: Settings, source: Path, labels: Path) -> Annotations:
@@ -52,23 +57,40 @@ def find_annotations(settings: Settings, source: Path, labels: Path) -> Annotati
     return annotations
 
 
-def species_of_labels(annotations: Annotations, info: ModelInfo) -> dict[str, list[str]]:
+def species_of_labels(
+    annotations: Annotations, finder: SpeciesFinder, info: ModelInfo, decision: Decision
+) -> dict[str, list[str]]:
     """The model's species for each label. That also settles which cells hold several labels."""
-    finder = SpeciesFinder(info)
     annotations.separate_labels(is_one_name=finder.find)
     for note in annotations.notes:
         warn(note)
     used = {each.label for selections in annotations.selections.values() for each in selections}
-    found = {label: [info.species[each] for each in finder.find(label)] for label in used}
-    if others := [label for label in used if not found[label] and is_species(label)]:
+    # A published model has classes such as Noise, and a window with only that label is nocall.
+    ignored = set()
+    if isinstance(info, PublishedInfo):
+        ignored = set(np.flatnonzero(~info.birds & ~looked_for(decision)).tolist())
+    found = {label: [info.species[each] for each in finder.find(label) - ignored] for label in used}
+    if others := [label for label in used if not finder.find(label) and is_species(label)]:
         warn(f"Labels that the model does not know count as nocall: {some_of(sorted(others))}.")
     return found
 
 
+def species_to_judge(files: Files, info: ModelInfo, species_of: Mapping[str, list[str]]) -> Flags:
+    """Of a published model's thousands, only those that were labelled or called."""
+    if not info.untrained:
+        return np.ones(len(info.species), bool)
+    judged = np.isin(info.species, [each for own in species_of.values() for each in own])
+    for *_, pieces in files:
+        for windows in pieces:
+            judged |= windows.ungated.any(axis=0)
+    return judged
+
+
 def against_annotations(
-    files: Iterable[tuple[str, FileFacts, Iterable[WindowCalls]]],
+    files: Files,
     annotated: Mapping[Path, Sequence[Selection]],
     species: Sequence[str],
+    judged: Flags,
     species_of: Mapping[str, list[str]],
     trained_on: Collection[Path],
     settings: Settings,
@@ -89,7 +111,8 @@ def against_annotations(
                 continue
             spans = windows.starts_ms / 1000, windows.ends_ms / 1000
             found = label_windows(selections, *spans, complete)
-            parts.append(windows.as_rows(name).of_rows(np.flatnonzero(found.usable)))
+            rows = windows.as_rows(name).of_species(judged)
+            parts.append(rows.of_rows(np.flatnonzero(found.usable)))
             present += [
                 [each for label in labels for each in species_of[label]]
                 for labels in compress(found.species, found.usable)
@@ -116,4 +139,5 @@ def against_annotations(
     elif unannotated:
         warn(f"{unannotated} windows have no row in the labels, and are left out.")
     facts = {"left_out": skipped + learned, "trained_on": learned, "is_complete": is_complete}
-    return align(RowScores.joined(parts), species, present, **facts), problems
+    shown = list(compress(species, judged))
+    return align(RowScores.joined(parts), shown, present, **facts), problems

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,13 +40,10 @@ class Comparison(RowScores):
     trained_on: int = 0
     is_complete: bool = True
 
-    def of_species(self, kept: Flags) -> "Comparison":
+    def of_species(self, kept: Flags) -> Self:
         return replace(
-            self,
+            super().of_species(kept),
             truth=self.truth[:, kept],
-            calls=self.calls[:, kept],
-            ungated=self.ungated[:, kept],
-            scores=self.scores[:, kept],
             species=[self.species[each] for each in np.flatnonzero(kept).tolist()],
         )
 

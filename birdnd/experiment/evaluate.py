@@ -1,22 +1,27 @@
 """Score the model against Kaggle's answers, or against annotated recordings."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from birdnd.audio.files import folder_of
+from birdnd.corpus.names import find_names
 from birdnd.decision.rule import Decision
 from birdnd.errors import InputError
 from birdnd.evaluation.annotated_windows import (
     against_annotations,
     find_annotations,
     species_of_labels,
+    species_to_judge,
 )
 from birdnd.evaluation.answers import against_answers
 from birdnd.evaluation.leakage import recordings_to_leave_out
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
-from birdnd.formats.kaggle import Answers, read_answers, read_test_set
+from birdnd.formats.kaggle import ROW_S, Answers, read_answers, read_test_set
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
+from birdnd.inference.asked_species import for_corpus
+from birdnd.inference.choices import SpeciesFinder
 from birdnd.inference.rows import AnsweredRows, answer_test_set
 from birdnd.models.model_file import Model
 from birdnd.ownership import require_own
@@ -33,6 +38,7 @@ from birdnd.results.metrics_files import (
 )
 from birdnd.settings import Settings
 from birdnd.terminal import say
+from birdnd.values import SpeciesName
 
 
 def evaluate(jobs: Jobs) -> Done[Metrics]:
@@ -80,7 +86,8 @@ def _on_test_set(settings: Settings, labels: Path, folder: Path) -> tuple[Metric
     if not test.files:
         raise InputError(f"{test.folder} has no audio to evaluate on. Put the test set there.")
     require_own(folder, metrics_files(folder))
-    model, decision = open_model(settings, "submission")
+    as_asked = partial(for_corpus, root=settings.data.root, test=test)
+    model, decision = open_model(settings, "submission", as_asked)
     answered = answer_test_set(settings, model, decision, test)
     return evaluate_answered(
         settings, model, decision, answered, answers, folder
@@ -104,21 +111,36 @@ def _on_annotations(
     settings: Settings, source: Path, labels: Path, folder: Path
 ) -> tuple[Metrics, bool]:
     annotations = find_annotations(settings, source, labels)
-    # Without input= these are Kaggle's labelled soundscapes, which stand in for its test set.
-    model, decision = open_model(settings, "field" if settings.input else "submission")
-    species_of = species_of_labels(annotations, model.info)
+    if settings.input:
+        model, decision = open_model(settings)
+    else:
+        # These are Kaggle's labelled soundscapes, which stand in for its test set.
+        as_asked = partial(for_corpus, root=settings.data.root)
+        model, decision = open_model(settings, "submission", as_asked)
+        model = model.spanning(ROW_S)
+    names = _names_of_codes(settings, source, labels) if model.info.untrained else {}
+    finder = SpeciesFinder(model.info, names)
+    species_of = species_of_labels(annotations, finder, model.info, decision)
     annotated = {path.absolute(): each for path, each in annotations.selections.items()}
     learned = learned_among(settings, model, annotated)
+    recordings = list(annotations.selections)
     with ResultsFolder(
-        settings, source, list(annotations.selections), model, decision
+        settings, source, recordings, model, decision, settings.predict, every_score=True
     ).opened() as results:
         require_own(results.path, [*METRICS_FILES, RESULTS_PAGE])
         results.update()
+        judged = species_to_judge(results.files(), model.info, species_of)
         comparison, problems = against_annotations(
-            results.files(), annotated, model.info.species, species_of, learned, settings
+            results.files(), annotated, model.info.species, judged, species_of, learned, settings
         )
     metrics = write_metrics(folder, comparison, model.info, decision, settings, labels)
     return metrics, not problems and not annotations.missing
+
+
+def _names_of_codes(settings: Settings, source: Path, labels: Path) -> dict[str, SpeciesName]:
+    """From a table of species in the corpus, among the recordings or beside the labels."""
+    folders = dict.fromkeys([settings.data.root, folder_of(source), folder_of(labels)])
+    return {code: name for each in folders for code, name in find_names(each, ()).items()}
 
 
 def learned_among(settings: Settings, model: Model, paths: Collection[Path]) -> set[Path]:

@@ -11,7 +11,7 @@ from birdnd.config.arguments import split_arguments
 from birdnd.config.composing import compose_jobs
 from birdnd.config.launcher import has_launcher, launch
 from birdnd.config.resolving import resolve
-from birdnd.experiment.jobs import Done, Jobs
+from birdnd.experiment.jobs import Done, Jobs, refuse_published
 from birdnd.settings import Settings
 
 if TYPE_CHECKING:
@@ -70,19 +70,19 @@ class Experiment:
 
         jobs = self._jobs_with(overrides)
         shares = (job.giving({"predict.job": n}) for job in jobs for n in range(job.predict.jobs))
-        return self._do(predict, jobs, launched=shares)
+        return self._do(predict, jobs, launched=shares, any_model=True)
 
     def submit(self, *overrides: str) -> Path:
         """As `predict --submission`. Returns the file."""
         from birdnd.experiment.submit import submit
 
-        return self._do(submit, self._jobs_with(overrides))
+        return self._do(submit, self._jobs_with(overrides), any_model=True)
 
     def evaluate(self, *overrides: str) -> dict[str, float | None]:
         """Returns the figures of metrics.json."""
         from birdnd.experiment.evaluate import evaluate
 
-        return self._do(evaluate, self._jobs_with(overrides))
+        return self._do(evaluate, self._jobs_with(overrides), any_model=True)
 
     def compare(self, *overrides: str) -> "pd.DataFrame":
         """Returns compare.csv, also in a sweep."""
@@ -99,7 +99,7 @@ class Experiment:
         """Returns the file of thresholds."""
         from birdnd.experiment.review import review
 
-        return self._do(review, self._jobs_with(overrides))
+        return self._do(review, self._jobs_with(overrides), any_model=True)
 
     def export(self, *overrides: str) -> Path:
         from birdnd.experiment.export import export
@@ -110,7 +110,7 @@ class Experiment:
         """Print what the model is. Returns the methods paragraph."""
         from birdnd.experiment.info import info
 
-        return self._do(info, self._jobs_with(overrides))
+        return self._do(info, self._jobs_with(overrides), any_model=True)
 
     def _jobs_with(self, overrides: Sequence[str]) -> Jobs:
         own = self._arguments
@@ -121,9 +121,12 @@ class Experiment:
         work: Callable[[Jobs], Done[Any]],
         jobs: Jobs = (),
         launched: Iterable[Settings] | None = None,
+        any_model: bool = False,
     ) -> Any:
         """A launcher does the heavy work of the `launched` jobs, and `work` then finds it done."""
         jobs = jobs or self.jobs
+        if not any_model:
+            refuse_published(jobs)
         if self._launching and launched is not None:
             launch(work, list(launched), self._launching)
             # This may be a login node, without the jobs' GPU.

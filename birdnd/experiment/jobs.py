@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from birdnd.errors import InputError
+from birdnd.pretrained.catalogue import published_name
 from birdnd.settings import Settings
 
 Result = TypeVar("Result")
@@ -23,6 +24,14 @@ def only_job(jobs: Jobs, writes: str) -> Settings:
     if len(jobs) > 1:
         raise InputError(f"{writes}, so it takes no sweep. Drop -m.")
     return jobs[0]
+
+
+def refuse_published(jobs: Jobs) -> None:
+    for name in filter(None, (published_name(job.model) for job in jobs)):
+        raise InputError(
+            f"model={name} is used as its makers published it, so it goes only with predict, "
+            f"evaluate, review and info. To train a model of your own on it, give backbone={name}."
+        )
 
 
 def require_distinct(places: Sequence[Hashable], example: str) -> None:

@@ -1,5 +1,6 @@
 """Finding the model that a command is to use, and the decision rule to use it with."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from birdnd.experiment.tune import write_tuned
 from birdnd.hints import key, model_keys
 from birdnd.inference.choices import apply_choices
 from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo, read_model
+from birdnd.models.published import model_at
+from birdnd.pretrained.catalogue import published_name
 from birdnd.runs.current import current_classifier, find_current_classifier, read_current
 from birdnd.runs.finished import Run
 from birdnd.runs.gates import best_gates
@@ -23,10 +26,31 @@ from birdnd.terminal import warn
 from birdnd.values import Purpose
 
 
-def open_model(settings: Settings, purpose: Purpose = "field") -> tuple[Model, Decision]:
+def open_model(
+    settings: Settings,
+    purpose: Purpose = "field",
+    as_asked: Callable[[Model], Model] = lambda model: model,
+) -> tuple[Model, Decision]:
+    """`as_asked` cuts a published model down to the species that are asked of it."""
+    if published_name(settings.model):
+        _refuse_tuning(settings)
+        model = as_asked(model_at(settings.model))
+        own = model.info.own_decision(purpose)
+        return model, apply_choices(model.info, own, settings.predict, model_keys(settings))
     if settings.names_model:
         return with_decision(settings, read_model(settings.model), None, purpose)
     return with_decision(settings, *_own_model(settings), purpose)
+
+
+def _refuse_tuning(settings: Settings) -> None:
+    keys = {key for key in settings.given if key.startswith(("gate.", "tune."))}
+    if settings.gate.rule in ("auto", "none"):
+        keys.discard("gate.rule")
+    if keys:
+        raise InputError(
+            f"model={settings.model} has no gate and is not tuned, so drop {min(keys)}. "
+            "predict.threshold= makes it stricter or more lenient."
+        )
 
 
 def with_decision(
@@ -123,7 +147,7 @@ def _warn_if_behind(settings: Settings, info: ModelInfo) -> None:
 
 def knowing_its_corpus(model: Model, settings: Settings) -> Model:
     """A model of format 1 does not describe its recordings, but its experiment can find them."""
-    if model.learned_from:
+    if model.learned_from or model.info.untrained:
         return model
     if run_folder(settings.out, model.info.parts[CLASSIFIER].run).result.is_file():
         from birdnd.corpus.building import build_dataset

@@ -10,7 +10,14 @@ from birdnd.experiment.model_choice import open_model
 from birdnd.figures import length
 from birdnd.ownership import require_own
 from birdnd.results.folder import ResultsFolder, results_path
-from birdnd.results.publish import REPORT, Summary, output_choices, output_names, publish
+from birdnd.results.publish import (
+    REPORT,
+    Summary,
+    needs_every_score,
+    output_choices,
+    output_names,
+    publish,
+)
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_sweep, show_table, warn, warn_of_files
 
@@ -37,22 +44,28 @@ def _predict(settings: Settings, source: Path) -> Summary:
     parse_timezone(settings.predict.timezone)
     recordings = require_audio(source, "input")
     model, decision = open_model(settings)
-    results = ResultsFolder(settings, source, recordings, model, decision)
+    choices = output_choices(settings, results_path(settings, source), model.info)
+    results = ResultsFolder(
+        settings, source, recordings, model, decision, choices, needs_every_score(choices)
+    )
     if settings.predict.job is not None:
         results.score_share(settings.predict.job, settings.predict.jobs)
         say("Once all jobs are done, the same command without predict.job= writes the tables.")
         return Summary()
     with results.opened():
-        choices = output_choices(results)
         require_own(results.path, output_names(choices, results.paths))
         results.update()
-        summary = publish(results, choices)
+        summary = publish(results)
     _show(summary)
     found = counted(summary.detections.total(), "detection")
     say(f"Wrote {results.path}: {found} in {length(3600 * summary.hours)} of audio")
     say(f"Next, open {results.path / REPORT} to hear the detections and mark them right or wrong.")
-    if settings.predict.removed and decision.rule == "none":
-        warn("removed.csv is empty because no gate is in force. gate.rule= sets one.")
+    if settings.predict.removed and decision.rule == "none" and not results.ranges:
+        warn(
+            "removed.csv is empty because no place was given, and this model has no gate."
+            if model.info.untrained
+            else "removed.csv is empty because no gate is in force. gate.rule= sets one."
+        )
     return summary
 
 
@@ -60,6 +73,8 @@ def _show(summary: Summary) -> None:
     if summary.detections:
         rows = summary.detections.most_common(MOST_SPECIES_SHOWN)
         show_table("Most detected", ("species", "detections"), rows)
+    for note in summary.left_out_notes:
+        say(note)
     for note in summary.clock_notes:
         warn(note)
     if summary.doubtful_clocks:

@@ -20,6 +20,7 @@ from birdnd.hints import command, key, model_keys
 from birdnd.inference.choices import THRESHOLDS_NAME, SpeciesFinder
 from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo
 from birdnd.ownership import publishing, require_own
+from birdnd.pretrained.catalogue import published_name
 from birdnd.results.confirmed import CONFIRMED_NAME, write_confirmed
 from birdnd.results.review_scores import as_scored, scored_anew
 from birdnd.results.review_thresholds import findings_of, show_findings, write_thresholds
@@ -34,6 +35,7 @@ PLAIN_SCORES = {
     "predict.threshold": None,
     "predict.thresholds": None,
     "predict.species": None,
+    "predict.non_birds": True,
     "predict.smooth": 0,
 }
 
@@ -120,7 +122,8 @@ def _present_model(settings: Settings, latest: "pd.Series", is_new: bool) -> _Pr
     is_asked = settings.names_model or (has_own and ("out" in settings.given or not is_new))
     named = as_stored(Path(latest.model_file))
     chosen = settings.giving(PLAIN_SCORES)
-    if not is_asked and named.is_file() and named.resolve() != settings.model.resolve():
+    is_there = published_name(named) or named.is_file()
+    if not is_asked and is_there and named.resolve() != settings.model.resolve():
         chosen = chosen.giving({"model": named})
     elif not is_asked and not has_own:
         return None

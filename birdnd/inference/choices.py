@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,13 @@ from birdnd.errors import InputError, some_of, suggestion
 from birdnd.formats.species_lists import SPECIES_COLUMNS, listed_species
 from birdnd.formats.text import normal_text, unescape_formula
 from birdnd.hints import command, key
+from birdnd.inference.ranges import require_range_model
 from birdnd.models.model_file import ModelInfo
+from birdnd.models.published import PublishedInfo
+from birdnd.pretrained.known_species import SpeciesMatcher
 from birdnd.settings import PredictSettings
 from birdnd.terminal import warn
+from birdnd.values import SpeciesName
 
 if TYPE_CHECKING:
     from birdnd.formats.tables import Table
@@ -22,14 +27,27 @@ THRESHOLDS_NAME = "thresholds.csv"
 
 
 class SpeciesFinder:
-    """Finds a model's species by label, common name, scientific name, or BirdNET's pair of them."""
+    """Finds a model's species by label, common name, scientific name, or BirdNET's pair of them.
 
-    def __init__(self, info: ModelInfo) -> None:
+    A published model's names are not the user's, so its species are also found as a corpus's are:
+    by another spelling or genus, and by the `names` that a table gives to the user's codes.
+    """
+
+    def __init__(self, info: ModelInfo, names: Mapping[str, SpeciesName] | None = None) -> None:
+        self._info, self._names = info, names or {}
         self._exact = {label: index for index, label in enumerate(info.species)}
-        self._loose: dict[str, set[int]] = defaultdict(set)
+
+    @cached_property
+    def _loose(self) -> dict[str, set[int]]:
+        loose: dict[str, set[int]] = defaultdict(set)
         for label, index in self._exact.items():
-            for name in filter(None, (label, *info.names.get(label, ()))):
-                self._loose[name.casefold()].add(index)
+            for name in filter(None, (label, *self._info.names.get(label, ()))):
+                loose[name.casefold()].add(index)
+        return loose
+
+    @cached_property
+    def _matcher(self) -> SpeciesMatcher:
+        return SpeciesMatcher(list(self._info.names.values()))
 
     def find(self, typed: str) -> set[int]:
         """Several if a name is shared, as by a species' song and its call."""
@@ -37,7 +55,11 @@ class SpeciesFinder:
         if name in self._exact:
             return {self._exact[name]}
         scientific = name.partition("_")[0] if " " in name.partition("_")[0] else name
-        return self._loose.get(name.casefold()) or self._loose.get(scientific.casefold(), set())
+        found = self._loose.get(name.casefold()) or self._loose.get(scientific.casefold(), set())
+        if found or not isinstance(self._info, PublishedInfo):
+            return found
+        match = self._matcher.find(name, self._names)
+        return set() if match is None else {match}
 
     def require(self, names: Sequence[str], source: object) -> list[set[int]]:
         found = [self.find(name) for name in names]
@@ -47,6 +69,19 @@ class SpeciesFinder:
                 f"{suggestion(unknown[0].casefold(), self._loose)} Correct or remove them."
             )
         return found
+
+
+def wanted_species(
+    finder: SpeciesFinder,
+    info: ModelInfo,
+    listed: Sequence[str] | None,
+    source: object,
+    non_birds: bool,
+) -> set[int] | None:
+    """None for all of them."""
+    if listed is not None:
+        return set().union(*finder.require(listed, source))
+    return set(info.reported(non_birds)) if isinstance(info, PublishedInfo) else None
 
 
 def chosen_decision(
@@ -67,6 +102,7 @@ def apply_choices(
     info: ModelInfo, decision: Decision, choices: PredictSettings, keys: Sequence[str] = ()
 ) -> Decision:
     """`keys` are the `model_keys` of the command, for a remedy to repeat."""
+    require_range_model(info, choices)
     finder = SpeciesFinder(info)
     decision = decision.model_copy(update={"smoothing": choices.smooth})
     scores = (
@@ -84,9 +120,8 @@ def apply_choices(
         repeated = names.map(lambda name: min(finder.find(unescape_formula(name)))).duplicated()
         table.refuse(repeated, str(names.name), "stands twice. Remove one")
         scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
-    wanted = None
-    if choices.species:
-        wanted = set().union(*finder.require(listed_species(choices.species), choices.species))
+    listed = listed_species(choices.species) if choices.species else None
+    wanted = wanted_species(finder, info, listed, choices.species, choices.non_birds)
     return chosen_decision(decision, scores, wanted)
 
 

@@ -18,6 +18,7 @@ from birdnd.decision.scopes import by_group
 from birdnd.encoders.waveform.running import Embedder
 from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.models.model_file import CLASSIFIER, Model
+from birdnd.models.published import PublishedInfo
 
 # Device files of NVIDIA's and AMD's drivers on Linux.
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
@@ -102,8 +103,9 @@ class Engine:
         backend = self.backend
         if self._embedder and self.info.waveform:
             inputs = features = self._embedder(windows)
-            if self.info.untrained:
-                return features[..., self._embedder.width :].max(axis=1), features
+            if isinstance(self.info, PublishedInfo):
+                logits = features[..., self._embedder.width :].max(axis=1)
+                return logits[:, self.info.columns] if self.info.asked else logits, features
             (own,) = backend.run(CLASSIFIER, features)
         else:
             inputs, (own, features) = windows, backend.run(CLASSIFIER, windows)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +11,18 @@ import numpy as np
 from birdnd.arrays import Flags, Floats
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.excerpts import Place
+from birdnd.audio.metadata import origins_of, parse_timezone
 from birdnd.decision.rule import Decision, whole_calls
 from birdnd.formats.kaggle import ROW_S, Row, TestSet, rows_of_file
 from birdnd.inference.engine import Engine
+from birdnd.inference.ranges import Expected, range_filter
 from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
 from birdnd.inference.window_calls import RowScores, WindowCalls
 from birdnd.models.model_file import Model, ModelInfo
-from birdnd.settings import Settings
-from birdnd.terminal import progress_bar, warn_of_files
+from birdnd.models.published import PublishedInfo
+from birdnd.settings import PredictSettings, Settings
+from birdnd.terminal import progress_bar, say, warn_of_files
 from birdnd.values import SubmissionFormat
 
 
@@ -41,9 +44,21 @@ def answer_test_set(
     engine = Engine(model, decision, settings.device, settings.predict.engine)
     files = score_test_files(engine, test, settings.predict.channel)
     layout = settings.submission.format or test.default_format()
-    answered = answer_rows(files, model.info, decision, test, layout)
+    expected = _expected_in(test.files, model.info, settings.predict)
+    answered = answer_rows(files, model.info, decision, test, layout, expected)
     warn_of_files("Replace these recordings; rows without audio say nocall", answered.problems)
     return answered
+
+
+def _expected_in(
+    paths: list[Path], info: ModelInfo, choices: PredictSettings
+) -> dict[Path, Expected] | None:
+    if not (ranges := range_filter(info, choices)):
+        return None
+    say(f"Calling only the birds that the range model expects at {ranges.place}.")
+    named = {path.name: path for path in paths}
+    origins = origins_of(named, parse_timezone(choices.timezone), choices.time_from)
+    return {path: ranges.on(origins[path.name].start) for path in paths}
 
 
 def score_test_files(engine: Engine, test: TestSet, channel: int | None) -> Iterator[FileScores]:
@@ -60,6 +75,7 @@ def answer_rows(
     decision: Decision,
     test: TestSet,
     layout: SubmissionFormat,
+    expected: Mapping[Path, Expected] | None = None,
 ) -> AnsweredRows:
     """A row gets every call, and the best score, of the windows in its stretch."""
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
@@ -69,7 +85,8 @@ def answer_rows(
     problems, unread = {}, set()
     sampled = set(test.sample.column("row_id")) if test.sample else set()
     for file in files:
-        windows = WindowCalls(file, info, decision, info.encoder.grid.window_frames)
+        own = expected[file.path] if expected else None
+        windows = WindowCalls(file, info, decision, info.encoder.grid.window_frames, expected=own)
         starts, ends = windows.starts_ms / 1000, windows.ends_ms / 1000
         duration_s = file.duration_ms / 1000
         if test.rows is None:
@@ -80,12 +97,13 @@ def answer_rows(
             if row.end_s == math.inf:
                 logits = windows.logits[inside]
                 calls, ungated = (whole_calls(logits, each, decision) for each in (calls, ungated))
+            span = row.start_s, min(row.end_s, duration_s)
             answers[row] = (
                 calls.max(axis=0, initial=False),
                 ungated.max(axis=0, initial=False),
                 windows.scores[inside].max(axis=0, initial=0),
                 np.fmin.reduce(file.outlier[inside], initial=np.nan),
-                Place(file.path, file.path.name, row.start_s, min(row.end_s, duration_s)),
+                Place(file.path, file.path.name, *span, bool(windows.has_voice[inside].any())),
             )
             if not inside.any():
                 unread.add(row)
@@ -95,5 +113,6 @@ def answer_rows(
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
     *columns, places = zip(*(answers[row] for row in rows), strict=True)
     calls, ungated, scores, outlier = map(np.array, columns)
-    predicted = RowScores(calls, ungated, scores, outlier, places)
-    return AnsweredRows(rows, predicted, info.species, unread, problems)
+    asked = slice(info.asked if isinstance(info, PublishedInfo) else None)
+    predicted = RowScores(calls[:, asked], ungated[:, asked], scores[:, asked], outlier, places)
+    return AnsweredRows(rows, predicted, info.species[asked], unread, problems)

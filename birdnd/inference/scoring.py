@@ -63,7 +63,7 @@ def score_pieces(
 
     def decode(stream: AudioStream) -> Iterator[_Decoded]:
         tap = SampleTap(stream) if engine.needs_samples else None
-        grid, frames = encoder.grid, encoder.frames(stream, tap and tap.blocks())
+        grid, frames = encoder.grid, encoder.frames(stream, tap.blocks() if tap else None)
         starts_s = (number * hop_frames * grid.frame_s for number in count())
         try:
             for windows in grid.windows(frames, hop_frames):

@@ -7,8 +7,9 @@ from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from birdnd.arrays import Flags, Floats, Integers
+from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import (
     Decision,
@@ -21,9 +22,14 @@ from birdnd.decision.rule import (
 )
 from birdnd.figures import figure
 from birdnd.formats.detections import Detection
+from birdnd.inference.ranges import Expected
 from birdnd.inference.scores import FileScores
 from birdnd.models.model_file import ModelInfo
+from birdnd.models.published import PublishedInfo
 from birdnd.values import SpeciesName
+
+# The logit of a score of 0.05. It is far below a detection's, as a clip withheld costs little.
+VOICE_LOGIT = -2.94
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,14 @@ class RowScores:
         }
         return replace(self, places=[self.places[row] for row in rows.tolist()], **arrays)
 
+    def of_species(self, kept: Flags) -> Self:
+        return replace(
+            self,
+            calls=self.calls[:, kept],
+            ungated=self.ungated[:, kept],
+            scores=self.scores[:, kept],
+        )
+
     @staticmethod
     def joined(parts: Sequence["RowScores"]) -> "RowScores":
         *arrays, places = zip(*(vars(part).values() for part in parts), strict=True)
@@ -55,7 +69,8 @@ class RowScores:
 class WindowCalls:
     """Calls and scores, [window, species], of a recording or a piece of one, under a rule.
 
-    `before` and `after` are the pieces beside it, which smoothing draws on.
+    `before` and `after` are the pieces beside it, which smoothing draws on. Only the `expected`
+    species are called, and `unexpected` has the species of each call that this took away.
     """
 
     def __init__(
@@ -66,19 +81,40 @@ class WindowCalls:
         hop_frames: int,
         before: FileScores | None = None,
         after: FileScores | None = None,
+        expected: Expected | None = None,
     ) -> None:
         self.file, self._info, self._decision = file, info, decision
+        self._expected = expected
+        none = file.logits[:0]
+        self._lead = before.logits[-1:] if before else none
+        self._tail = after.logits[:1] if after else none
         group_of = np.array(info.group_of)
         self.starts_ms, self.ends_ms = file.spans_ms(info.encoder.grid, hop_frames)
         self.logits = file.logits
         if decision.smoothing:
-            none = file.logits[:0]
-            lead, tail = before.logits[-1:] if before else none, after.logits[:1] if after else none
-            blended = smoothed(np.concatenate([lead, file.logits, tail]), decision.smoothing)
-            self.logits = blended[len(lead) : len(blended) - len(tail)]
+            self.logits = self._own(smoothed(self._with_neighbours(), decision.smoothing))
         self.calls = decide(self.logits, file.outlier, group_of, decision)
+        self.unexpected: Integers = np.empty(0, np.intp)
+        if expected:
+            _, self.unexpected = places_of(self.calls & ~expected.species)
+            self.calls &= expected.species
         outlier = as_heard(self.logits, file.outlier, decision)
         self._gated = gated_logits(self.logits, outlier, group_of, decision.rule)
+
+    def _with_neighbours(self, species: Integers | slice = slice(None)) -> Floats:
+        parts = (self._lead, self.file.logits, self._tail)
+        return np.concatenate([each[:, species] for each in parts])
+
+    def _own(self, with_neighbours: NDArray[Any]) -> NDArray[Any]:
+        return with_neighbours[len(self._lead) : len(with_neighbours) - len(self._tail)]
+
+    @cached_property
+    def has_voice(self) -> Flags:
+        """The windows beside a voice count too, since they may hold a word that was not noticed."""
+        if not isinstance(self._info, PublishedInfo):
+            return np.zeros(len(self.calls), bool)
+        heard = np.pad((self._with_neighbours(self._info.voices) > VOICE_LOGIT).any(axis=1), 1)
+        return self._own(heard[:-2] | heard[1:-1] | heard[2:])
 
     @cached_property
     def scores(self) -> Floats:
@@ -95,14 +131,19 @@ class WindowCalls:
     def as_rows(self, name: str) -> RowScores:
         """A row for each window of the recording that the user knows by `name`."""
         spans = np.column_stack([self.starts_ms, self.ends_ms]) / 1000
-        places = [Place(self.file.path, name, *span) for span in spans.tolist()]
+        places = [
+            Place(self.file.path, name, start_s, end_s, has_voice)
+            for (start_s, end_s), has_voice in zip(
+                spans.tolist(), self.has_voice.tolist(), strict=True
+            )
+        ]
         return RowScores(self.calls, self.ungated, self.scores, self.file.outlier, places)
 
     def detections(self) -> list[Detection]:
         return [detection for _, _, detection in self._listed(self.calls, self._gated)]
 
     def removed(self) -> list[Detection]:
-        """The calls that the gate took away, with the classifier's own score and the reason."""
+        """The calls that the gate or the range took away, with their own score and the reason."""
         logits = self.logits
         listed = self._listed(self.ungated & ~self.calls, logits)
         return [
@@ -110,14 +151,17 @@ class WindowCalls:
         ]
 
     def _listed(self, calls: Flags, logits: Floats) -> Iterable[tuple[int, int, Detection]]:
-        scores = probability(logits[calls]).tolist()
-        for (window, species), score in zip(np.argwhere(calls).tolist(), scores, strict=True):
+        places = places_of(calls)
+        scores = probability(logits[places]).tolist()
+        for window, species, score in zip(*(each.tolist() for each in places), scores, strict=True):
             name = self._info.species[species]
             span = int(self.starts_ms[window]), int(self.ends_ms[window])
             names = self._info.names.get(name, SpeciesName("", ""))
             yield window, species, Detection(*span, name, score, *names)
 
     def _reason(self, window: int, species: int) -> str:
+        if self._expected and not self._expected.species[species]:
+            return self._expected.reason
         rule, cutoffs, outlier = (
             self._decision.rule,
             self._decision.cutoffs,
@@ -137,12 +181,16 @@ class WindowCalls:
 
 
 def piece_by_piece(
-    pieces: Iterable[FileScores], info: ModelInfo, decision: Decision, hop_frames: int
+    pieces: Iterable[FileScores],
+    info: ModelInfo,
+    decision: Decision,
+    hop_frames: int,
+    expected: Expected | None,
 ) -> Iterator[WindowCalls]:
     before = None
     for piece, after in pairwise(chain(pieces, [None])):
         assert piece
-        yield WindowCalls(piece, info, decision, hop_frames, before, after)
+        yield WindowCalls(piece, info, decision, hop_frames, before, after, expected)
         before = piece
 
 

@@ -221,7 +221,7 @@ def read_model(path: Path) -> Model:
     if not path.is_file():
         raise InputError(
             f"There is no model file {path.absolute()}. "
-            "Check model=, or make one with `birdnd run`."
+            "Check model=, or make one with `birdnd run`. model=birdnet needs no training."
         )
     remedy = "Copy it again, or delete it and write it anew with `birdnd tune`."
     try:

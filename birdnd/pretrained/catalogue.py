@@ -1,6 +1,7 @@
 """The published models that birdnd can install, and where their makers keep them."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,14 @@ PUBLISHED: dict[str, Published] = {
         network_sha256=_V3_NETWORK_SHA256,
     ),
 }
+
+
+def published_name(model: Path) -> str | None:
+    """The published model that model= names, if it names no file."""
+    return str(model) if str(model) in PUBLISHED else None
+
+
+def model_place(typed: object) -> object:
+    """A Path would drop the ./ that tells a file called birdnet from the published model."""
+    is_file = isinstance(typed, str) and typed not in PUBLISHED and published_name(Path(typed))
+    return Path(str(typed)).absolute() if is_file else typed

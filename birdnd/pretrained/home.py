@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from birdnd.pretrained.catalogue import PUBLISHED
+from birdnd.pretrained.non_birds import BIRDS, is_known_non_bird
 from birdnd.storage import content_hash, digest, write_bytes, write_json
 from birdnd.values import SpeciesName
 
@@ -26,6 +27,8 @@ class Installed:
     digest: str
     # ONNX, from `place` [row, (latitude, longitude, week 1 to 48 or -1)] to `occurrence`.
     ranges: Path | None
+    # The positions of the labels that are other animals, people or noise.
+    non_birds: frozenset[int]
 
 
 def home() -> Path:
@@ -54,9 +57,16 @@ class ModelFolder:
         damaged = [self.path / name for name in hashes if name not in whole]
         if not whole >= {GRAPH, LABELS}:
             return None, damaged
-        labels = tuple(map(SpeciesName._make, json.loads((self.path / LABELS).read_bytes())))
+        rows = json.loads((self.path / LABELS).read_bytes())
+        labels = tuple(SpeciesName(*row[:2]) for row in rows)
+        # After its two names a row has its taxonomic class, where the makers give that.
+        non_birds = frozenset(
+            position
+            for position, row in enumerate(rows)
+            if row[2:] not in ([], [""], [BIRDS]) or is_known_non_bird(labels[position])
+        )
         ranges = self.path / RANGES if RANGES in whole else None
-        return Installed(self.path / GRAPH, labels, self.digest, ranges), damaged
+        return Installed(self.path / GRAPH, labels, self.digest, ranges, non_birds), damaged
 
     def store(self, files: Mapping[str, bytes]) -> None:
         """Other files stay if they are whole."""

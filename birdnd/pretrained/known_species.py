@@ -15,20 +15,24 @@ def match_species(
     labels: Sequence[str], names: Mapping[str, SpeciesName], known: Sequence[SpeciesName]
 ) -> dict[str, int]:
     """The position in `known` of each label that is clearly one of them."""
-    by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
-    for position, name in enumerate(known):
-        for key in _keys(name):
-            by_key[key].add(position)
-    matches = {}
-    for label in labels:
+    matcher = SpeciesMatcher(known)
+    return {label: each for label in labels if (each := matcher.find(label, names)) is not None}
+
+
+class SpeciesMatcher:
+    def __init__(self, known: Sequence[SpeciesName]) -> None:
+        self._by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
+        for position, name in enumerate(known):
+            for key in _keys(name):
+                self._by_key[key].add(position)
+
+    def find(self, label: str, names: Mapping[str, SpeciesName]) -> int | None:
         scientific, _, common = label.partition("_")
         # BirdNET's own folders are named like "Parus major_Great Tit".
         pair = SpeciesName(common, scientific) if " " in scientific else SpeciesName("", "")
         # In a bare label, words after a species' name are more likely a call type than a race.
         keys = [*_keys(names.get(label, pair)), *_keys(pair), ("name", "".join(_words(label)))]
-        if found := next((by_key[key] for key in keys if len(by_key[key]) == 1), None):
-            matches[label] = min(found)
-    return matches
+        return next((min(own) for key in keys if len(own := self._by_key[key]) == 1), None)
 
 
 def _keys(name: SpeciesName) -> Iterator[tuple[str, ...]]:

@@ -4,6 +4,7 @@ import csv
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx
 
@@ -15,7 +16,6 @@ from birdnd.pretrained.local_copies import Source
 from birdnd.pretrained.renaming import renamed_graph
 from birdnd.storage import digest
 from birdnd.terminal import warn
-from birdnd.values import SpeciesName
 
 # As the makers' zip has it, and as BirdNET-Analyzer and birdnetlib do.
 RANGE_FILES = ("meta-model.tflite", "birdnet*v2.4_mdata_model_v2*.tflite")
@@ -23,17 +23,22 @@ RANGE_FILES = ("meta-model.tflite", "birdnet*v2.4_mdata_model_v2*.tflite")
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, struct.error)
 
 
-def _names_in_lines(text: str) -> list[SpeciesName]:
+class Label(NamedTuple):
+    common: str
+    scientific: str
+    taxonomic_class: str = ""
+
+
+def _names_in_lines(text: str) -> list[Label]:
     pairs = (line.strip().partition("_") for line in text.strip().splitlines())
-    return [SpeciesName(common, scientific) for scientific, _, common in pairs]
+    return [Label(common, scientific) for scientific, _, common in pairs]
 
 
-def _names_in_table(text: str) -> list[SpeciesName]:
+def _names_in_table(text: str) -> list[Label]:
     rows = csv.DictReader(text.splitlines(), delimiter=";", restval="")
-    names = (
-        SpeciesName(*(row.get(key, "").strip() for key in ("com_name", "sci_name"))) for row in rows
-    )
-    return [name for name in names if all(name)]
+    columns = ("com_name", "sci_name", "class")
+    names = (Label(*(row.get(key, "").strip() for key in columns)) for row in rows)
+    return [name for name in names if name.common and name.scientific]
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Layout:
     network_files: str
     convert: Callable[[bytes, int], bytes]
     label_files: tuple[str, ...]
-    read_names: Callable[[str], list[SpeciesName]]
+    read_names: Callable[[str], list[Label]]
 
 
 LAYOUTS = {
@@ -60,7 +65,7 @@ LAYOUTS = {
 }
 
 
-def network_from(source: Source, name: str) -> tuple[bytes, list[SpeciesName]]:
+def network_from(source: Source, name: str) -> tuple[bytes, list[Label]]:
     published, layout = PUBLISHED[name], LAYOUTS[name]
     content = source.exactly(published.network_size, published.network_sha256)
     if content is None:
@@ -73,14 +78,14 @@ def network_from(source: Source, name: str) -> tuple[bytes, list[SpeciesName]]:
     return graph, _labels_from(source, name, _last_width(graph))
 
 
-def _labels_from(source: Source, name: str, count: int) -> list[SpeciesName]:
+def _labels_from(source: Source, name: str, count: int) -> list[Label]:
     published, layout = PUBLISHED[name], LAYOUTS[name]
     for found in source.named(*map(str.lower, layout.label_files)):
         try:
             names = layout.read_names(found.read().decode("utf-8-sig"))
         except (UnicodeDecodeError, csv.Error):
             continue
-        if len(names) != count or not all(map(all, names)):
+        if len(names) != count or not all(each.common and each.scientific for each in names):
             continue
         if published.species_digest not in (None, digest([each.scientific for each in names])):
             warn(

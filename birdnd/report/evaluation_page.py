@@ -35,6 +35,7 @@ def write_evaluation(
     encoder: Encoder,
     clips_each: int | None,
     channel: int | None,
+    plays_voices: bool = False,
     **about: Any,
 ) -> None:
     truth, calls = comparison.truth, comparison.calls
@@ -42,11 +43,12 @@ def write_evaluation(
     # Where not every bird was labelled, a call without a label may well be right.
     absent = ~truth & comparison.is_complete
     count = CLIPS if clips_each is None else clips_each
+    may_play = np.array([[plays_voices or not each.has_voice] for each in comparison.places])
     galleries = {
-        "false": _cards(comparison, calls & absent, 1, count, encoder),
-        "missed": _cards(comparison, truth & ~calls & ~removed, -1, count, encoder),
-        "rightly": _cards(comparison, removed & absent, 1, count // 2, encoder),
-        "wrongly": _cards(comparison, removed & truth, 1, count // 2, encoder),
+        "false": _cards(comparison, may_play & calls & absent, 1, count, encoder),
+        "missed": _cards(comparison, may_play & truth & ~calls & ~removed, -1, count, encoder),
+        "rightly": _cards(comparison, may_play & removed & absent, 1, count // 2, encoder),
+        "wrongly": _cards(comparison, may_play & removed & truth, 1, count // 2, encoder),
     }
     places = [card.place for cards in galleries.values() for card in cards]
     write_page(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from birdnd.arrays import Flags, Floats, Integers
+from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.encoders.protocol import Encoder
 from birdnd.errors import some_of
@@ -17,6 +17,7 @@ from birdnd.formats.detections import Recording
 from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours
 from birdnd.report.media import media_of
 from birdnd.report.page import Card, write_page
+from birdnd.report.published_summary import LeftOut
 from birdnd.storage import sound_stamp
 
 FOUND = np.dtype(
@@ -47,8 +48,13 @@ class SpeciesRow(NamedTuple):
 
 
 class FieldReport:
-    def __init__(self, species: Sequence[str], encoder: Encoder) -> None:
-        self.species, self.encoder = species, encoder
+    """It counts the detections near a human voice, but plays them only with `plays_voices`."""
+
+    def __init__(
+        self, species: Sequence[str], encoder: Encoder, plays_voices: bool = False
+    ) -> None:
+        self.species, self.encoder, self._plays_voices = species, encoder, plays_voices
+        self.withheld = 0
         self.files = 0
         self.hours = 0.0
         self.problems: list[Recording] = []
@@ -81,13 +87,15 @@ class FieldReport:
         spans_ms: tuple[Integers, Integers],
         calls: Flags,
         scores: Floats,
+        has_voice: Flags | None = None,
     ) -> None:
         """calls: [window, species]. `scores` has one for each call."""
-        windows, species = np.nonzero(calls)
+        windows, species = places_of(calls)
         if start := recording.start_time:
             hours = clock_hours(recording, spans_ms[0])
             for hour in np.unique(hours).tolist():
-                counts = np.append(calls[hours == hour].sum(axis=0), (hours == hour).sum())
+                counts = np.bincount(species[hours[windows] == hour], minlength=calls.shape[1] + 1)
+                counts[-1] = (hours == hour).sum()
                 self._by_hour[hour % 24] += counts
                 self._by_day[start.toordinal() + hour // 24] += counts
         if not len(windows):
@@ -97,6 +105,9 @@ class FieldReport:
         found["species"], found["score"], found["file"] = species, scores, len(self._sources)
         found["start"], found["end"] = (span[windows] for span in spans_ms)
         found["lot"] = self._rng.random(len(found))
+        if has_voice is not None and not self._plays_voices:
+            found = found[~has_voice[windows]]
+            self.withheld += len(windows) - len(found)
         self._sources.append(Place(recording.path, recording.name, 0, 0))
         self._found.append(found)
         self._fresh += len(found)
@@ -125,7 +136,8 @@ class FieldReport:
         thresholds: Mapping[str, float],
         tuned: Mapping[str, float] | None = None,
         scorer: str = "",
-        model_file: Path | None = None,
+        model_file: str | None = None,
+        left_out: LeftOut | None = None,
         **about: Any,
     ) -> None:
         """`thresholds` are those in force, and `tuned` the model's own.
@@ -163,6 +175,8 @@ class FieldReport:
             thresholds=thresholds,
             switched_off=some_of(switched_off),
             scorer=scorer,
+            left_out=left_out,
+            non_birds=sum(not left_out.info.is_bird[each] for each in order) if left_out else 0,
             model_file=model_file,
             zone=self._clocks.common_zone,
             days_left_out=len(self._by_day) - len(self._credible_days()),

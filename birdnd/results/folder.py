@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,18 +12,21 @@ import numpy as np
 from birdnd.audio.damage import STOPPED_EARLY
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.files import folder_of, named_recordings
+from birdnd.audio.metadata import Origin, origins_of, parse_timezone
 from birdnd.audio.timeline import read_timeline
 from birdnd.decision.rule import Decision, detectors_needed
 from birdnd.errors import InputError, counted
 from birdnd.inference.engine import Engine
+from birdnd.inference.ranges import Expected, range_filter
 from birdnd.inference.scores import FileFacts
 from birdnd.inference.scoring import score_pieces
 from birdnd.inference.window_calls import WindowCalls, piece_by_piece
 from birdnd.models.model_file import Model
 from birdnd.ownership import Ledger, keep_aside
 from birdnd.results.outputs import FORMATS
+from birdnd.results.sparse_logits import FLOOR
 from birdnd.results.store import Identity, ScoreStore, open_store
-from birdnd.settings import Settings
+from birdnd.settings import PredictSettings, Settings
 from birdnd.storage import content_hash, digest, file_stamp, without_time
 from birdnd.terminal import progress_bar, say
 
@@ -34,7 +38,10 @@ def results_path(settings: Settings, source: Path) -> Path:
 
 
 class ResultsFolder:
-    """The scores of the recordings under `source`, by one model and decision rule."""
+    """The scores of the recordings under `source`, by one model and decision rule.
+
+    `choices` are the `predict.*` keys. With `every_score` the lowest scores are needed too.
+    """
 
     store: ScoreStore
 
@@ -45,6 +52,8 @@ class ResultsFolder:
         recordings: list[Path],
         model: Model,
         decision: Decision,
+        choices: PredictSettings,
+        every_score: bool,
     ) -> None:
         self.settings, self.source, self.model, self.decision = settings, source, model, decision
         self.base = folder_of(source)
@@ -52,6 +61,17 @@ class ResultsFolder:
         self.hop_frames = model.info.encoder.grid.hop_frames(settings.predict.overlap_s)
         self.path = results_path(settings, source)
         self.stamps: dict[str, str] = {}
+        self.choices, self.ranges = choices, range_filter(model.info, choices)
+        self._sparse = model.info.untrained and not (
+            every_score or decision.smoothing or min(decision.thresholds) < FLOOR
+        )
+
+    @cached_property
+    def origins(self) -> dict[str, Origin]:
+        return origins_of(self.paths, parse_timezone(self.choices.timezone), self.choices.time_from)
+
+    def expected(self, name: str) -> Expected | None:
+        return self.ranges.on(self.origins[name].start) if self.ranges else None
 
     @contextmanager
     def opened(self) -> Iterator[Self]:
@@ -71,11 +91,8 @@ class ResultsFolder:
             facts = self.store.facts(name, path)
             assert facts
             pieces = self.store.pieces(name, facts)
-            yield (
-                name,
-                facts,
-                piece_by_piece(pieces, self.model.info, self.decision, self.hop_frames),
-            )
+            rule = self.model.info, self.decision, self.hop_frames, self.expected(name)
+            yield name, facts, piece_by_piece(pieces, *rule)
 
     def score_share(self, job: int, jobs: int) -> None:
         """Score one job's recordings into a store of its own, for `update` to merge."""
@@ -91,7 +108,8 @@ class ResultsFolder:
 
     def _store_in(self, folder: Path) -> AbstractContextManager[ScoreStore]:
         info, channel = self.model.info, self.settings.predict.channel
-        return open_store(folder, info, digest([info.encoder.identity(), self.hop_frames, channel]))
+        windowing = digest([info.encoder.identity(), self.hop_frames, channel])
+        return open_store(folder, info, windowing, self._sparse)
 
     def _take_stock(self, store: ScoreStore) -> None:
         """Check that the results are this input's, and drop the scores of what has changed.
@@ -175,7 +193,11 @@ class ResultsFolder:
             return
         of_all = f"{len(names):,} of " * (len(names) < len(self.paths))
         say(f"Scoring {of_all}{counted(len(self.paths), 'recording')}")
-        choices = self.settings.predict
+        choices = self.choices
+        if self.model.info.untrained and not self._sparse:
+            per_hour = 3600 / (self.hop_frames * self.model.info.encoder.grid.frame_s)
+            megabytes = 4 * len(self.model.info.species) * per_hour / 1e6
+            say(f"This needs even the lowest scores, so it stores {megabytes:,.0f} MB an hour.")
         engine = Engine(self.model, self.decision, self.settings.device, choices.engine)
         name_of = {self.paths[name]: name for name in names}
         streams = [AudioStream(path, choices.channel) for path in name_of]

@@ -61,7 +61,7 @@ def write_metrics(
     }
     by_species = comparison.by_species()
     origin = {
-        "model": str(settings.model.absolute()),
+        "model": settings.model_origin,
         "scorer": info.scorer(decision),
         "gate": decision.rule,
         "labels": str(labels.absolute()),
@@ -78,6 +78,7 @@ def write_metrics(
             info.encoder,
             settings.report.clips,
             settings.predict.channel,
+            settings.report.voices,
             title=labels.resolve().name,
             model=settings.model.name,
             gate=decision.rule,

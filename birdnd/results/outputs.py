@@ -31,11 +31,13 @@ class Output:
     """It is given each recording in turn: its windows piece by piece, and then its detections.
 
     `files` are for all recordings together. With a `suffix`, each has a file in `folder` too.
+    One with `every_score` needs even those that are far below any threshold.
     """
 
     files: ClassVar[tuple[str, ...]] = ()
     folder: ClassVar[str] = ""
     suffix: ClassVar[str] = ""
+    every_score: ClassVar[bool] = False
 
     def __init__(
         self, results: Path, info: ModelInfo, channel: int | None, stack: ExitStack
@@ -135,7 +137,7 @@ class AudacityLabels(Output):
 
 
 class ScoresTable(Output):
-    files = ("scores.parquet",)
+    files, every_score = ("scores.parquet",), True
 
     def start(self) -> None:
         # Imported late, so that a plain prediction does not wait for pyarrow.

@@ -1,20 +1,23 @@
 """Writing every output of a results folder, in one pass over its stored scores."""
 
+import json
 from collections import Counter
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from birdnd.audio.metadata import origins_of, parse_timezone
 from birdnd.decision.rule import Decision, probability
 from birdnd.formats.detections import Recording
 from birdnd.inference.window_calls import merge_events
+from birdnd.models.model_file import ModelInfo
+from birdnd.models.published import PublishedInfo
 from birdnd.ownership import Ledger, publishing
 from birdnd.report.field_page import FieldReport
+from birdnd.report.published_summary import LeftOut
 from birdnd.results.folder import ResultsFolder
 from birdnd.results.outputs import (
     FORMATS,
@@ -23,7 +26,7 @@ from birdnd.results.outputs import (
     Output,
     RemovedCalls,
 )
-from birdnd.settings import PredictSettings
+from birdnd.settings import PredictSettings, Region, Settings
 from birdnd.storage import write_json
 from birdnd.values import shown_names
 
@@ -35,18 +38,37 @@ class Summary:
     hours: float = 0.0
     doubtful_clocks: int = 0
     clock_notes: list[str] = field(default_factory=list)
+    left_out_notes: list[str] = field(default_factory=list)
     detections: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
 
 
-def output_choices(results: ResultsFolder) -> PredictSettings:
-    """A results folder keeps the kinds of output that it has, unless the user says otherwise."""
-    former = Ledger(results.path).series
-    kept = {
+def output_choices(settings: Settings, results: Path, info: ModelInfo) -> PredictSettings:
+    """A results folder keeps its place and kinds of output, unless the user says otherwise."""
+    former = Ledger(results).series
+    kept: dict[str, Any] = {
         "formats": tuple(name for name, output in FORMATS.items() if output.is_among(former)),
         "removed": RemovedCalls.is_among(former),
     }
-    return results.settings.over("predict", results.settings.predict.model_copy(update=kept))
+    has_ranges = isinstance(info, PublishedInfo) and info.published.has_ranges
+    if has_ranges and ORIGIN in former:
+        kept |= _former_region(results / ORIGIN)
+    # One coordinate alone can only be null, which drops the place.
+    if settings.given & {"predict.latitude", "predict.longitude"}:
+        kept |= {"latitude": settings.predict.latitude, "longitude": settings.predict.longitude}
+    return settings.over("predict", settings.predict.model_copy(update=kept))
+
+
+def _former_region(origin: Path) -> dict[str, Any]:
+    """The terminal and the report say which place holds, so a spoilt file may name none."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        keys = json.loads(origin.read_bytes())["predict"]
+        return dict(Region(**{name: keys[name] for name in Region.model_fields}))
+    return {}
+
+
+def needs_every_score(choices: PredictSettings) -> bool:
+    return any(each.every_score for each in _outputs(choices))
 
 
 def output_names(choices: PredictSettings, recordings: Collection[str]) -> list[str]:
@@ -62,8 +84,10 @@ def _outputs(choices: PredictSettings) -> list[type[Output]]:
     return [FilesTable, DetectionsTable, *asked, *[RemovedCalls] * choices.removed]
 
 
-def publish(results: ResultsFolder, choices: PredictSettings) -> Summary:
+def publish(results: ResultsFolder) -> Summary:
     settings, info, decision = results.settings, results.model.info, results.decision
+    choices = results.choices
+    left_out = LeftOut(info, decision, results.ranges) if isinstance(info, PublishedInfo) else None
 
     def by_species(each: Decision) -> dict[str, float]:
         return dict(zip(info.species, probability(np.array(each.thresholds)).tolist(), strict=True))
@@ -75,8 +99,11 @@ def publish(results: ResultsFolder, choices: PredictSettings) -> Summary:
         "thresholds": by_species(decision),
     }
     with publishing(results.path, series=True) as staging:
-        report = FieldReport(info.species, info.encoder)
-        summary = _write_tables(staging, results, choices, report)
+        report = FieldReport(info.species, info.encoder, settings.report.voices)
+        summary = _write_tables(staging, results, report, left_out)
+        if left_out:
+            # Thousands of thresholds would bury the few that gave a detection.
+            facts["thresholds"] = {each: facts["thresholds"][each] for each in summary.detections}
         report.write(
             staging / REPORT,
             shown_names(info.species, info.names),
@@ -85,11 +112,12 @@ def publish(results: ResultsFolder, choices: PredictSettings) -> Summary:
             title=results.source.resolve().name,
             base=results.base.absolute(),
             model=settings.model.name,
-            model_file=settings.model.absolute(),
-            tuned=by_species(tuned),
+            model_file=settings.model_origin,
+            tuned=None if left_out else by_species(tuned),
+            left_out=left_out,
             **facts,
         )
-        origin = {"model": str(settings.model.absolute()), "weights_digest": info.weights_digest}
+        origin = {"model": settings.model_origin, "weights_digest": info.weights_digest}
         write_json(staging / ORIGIN, origin | facts | {"predict": choices.model_dump(mode="json")})
         # Before the outputs move in, so that no kill can leave a recording in them unlisted.
         results.store.set_listed(results.paths)
@@ -98,23 +126,28 @@ def publish(results: ResultsFolder, choices: PredictSettings) -> Summary:
 
 
 def _write_tables(
-    staging: Path, results: ResultsFolder, choices: PredictSettings, report: FieldReport
+    staging: Path, results: ResultsFolder, report: FieldReport, left_out: LeftOut | None
 ) -> Summary:
-    summary = Summary()
-    origins = origins_of(results.paths, parse_timezone(choices.timezone), choices.time_from)
+    summary, choices = Summary(), results.choices
     with ExitStack() as stack:
         outputs = [
             each(staging, results.model.info, choices.channel, stack) for each in _outputs(choices)
         ]
         for name, file, pieces in results.files():
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            recording = Recording(file.path, name, *facts, *origins[name])
+            recording = Recording(file.path, name, *facts, *results.origins[name])
             report.add(recording)
+            if left_out and file.length and (expected := results.expected(name)):
+                left_out.add(expected, is_dated=recording.start_time is not None)
             detections = []
             for windows in pieces:
                 detections += windows.detections()
                 spans_ms = windows.starts_ms, windows.ends_ms
-                report.add_windows(recording, spans_ms, windows.calls, windows.call_scores)
+                report.add_windows(
+                    recording, spans_ms, windows.calls, windows.call_scores, windows.has_voice
+                )
+                if left_out:
+                    left_out.add_windows(windows)
                 for output in outputs:
                     output.add_windows(recording, windows)
             if choices.merge or choices.merge_gap_s:
@@ -126,4 +159,5 @@ def _write_tables(
             if file.damage:
                 summary.problems[name] = f"{file.status}: {file.damage}"
     summary.hours, summary.clock_notes = report.hours, report.clock_notes()
+    summary.left_out_notes = left_out.notes() if left_out else []
     return summary

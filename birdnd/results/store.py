@@ -17,9 +17,12 @@ from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
 from birdnd.locks import exclusive
 from birdnd.models.model_file import ModelInfo
 from birdnd.ownership import adopt
+from birdnd.results.sparse_logits import packed, unpacked
 from birdnd.storage import COMMIT_INTERVAL_S
 
 FORMAT_VERSION = 2
+# Ends the `windowing` of a file whose logits are sparse.
+SPARSE = "-sparse"
 # A row of `files` has no length until its last piece is stored. `listed` are the recordings that
 # the present outputs speak of.
 SCHEMA = (
@@ -48,10 +51,14 @@ class ScoreStore:
     """Scores by one model at one `windowing`.
 
     Species logits stay valid with the classifier. Outlier logits from other detectors read as NaN.
+    A `sparse` store writes only the logits above a floor. It also reads files that have them all.
     """
 
-    def __init__(self, database: sqlite3.Connection, info: ModelInfo, windowing: str) -> None:
-        self._database, self._info, self._windowing = database, info, windowing
+    def __init__(
+        self, database: sqlite3.Connection, info: ModelInfo, windowing: str, sparse: bool
+    ) -> None:
+        self._database, self._info, self._sparse = database, info, sparse
+        self._whole, self._windowing = windowing, windowing + SPARSE * sparse
         self._unfinished: dict[str, int | None] = {}
         self._committed_at = time.monotonic()
 
@@ -80,29 +87,35 @@ class ScoreStore:
         return FileFacts(path, *row) if row else None
 
     def pieces(self, name: str, facts: FileFacts) -> Iterator[FileScores]:
-        number, weights = self._database.execute(
-            f"SELECT id, weights FROM files WHERE {_USABLE}", self._keys(name)
+        number, weights, windowing = self._database.execute(
+            f"SELECT id, weights, windowing FROM files WHERE {_USABLE}", self._keys(name)
         ).fetchone()
         # Not as a join, for which SQLite would sort all the pieces in memory.
         query = "SELECT first, logits, outlier FROM pieces WHERE file = ? ORDER BY first"
         for first, logits, outlier in self._database.execute(query, (number,)):
-            species = np.frombuffer(logits, "<f4").reshape(-1, len(self._info.species))
+            if windowing == self._whole:
+                species = np.frombuffer(logits, "<f4").reshape(-1, len(self._info.species))
+            else:
+                windows = len(np.frombuffer(outlier, "<f4")) // self._info.groups
+                species = unpacked(logits, windows, len(self._info.species))
             groups: Floats = np.full((len(species), self._info.groups), np.nan, np.float32)
             if weights == self._info.weights_digest:
                 groups = np.frombuffer(outlier, "<f4").reshape(groups.shape)
             yield FileScores(**vars(facts), logits=species, outlier=groups, first=first)
 
-    def _keys(self, name: str) -> tuple[bytes, str, str]:
-        return os.fsencode(name), self._windowing, self._info.classifier_digest
+    def _keys(self, name: str) -> tuple[bytes, str, str, str]:
+        return os.fsencode(name), self._windowing, self._whole, self._info.classifier_digest
 
     def put(self, name: str, piece: FileScores) -> None:
         """Pieces come in order. They count, in place of any earlier scores, once `finish`ed."""
         if not piece.first:
+            digests = self._info.classifier_digest, self._info.weights_digest
             self._unfinished[name] = self._database.execute(
                 "INSERT INTO files (name, windowing, classifier, weights) VALUES (?, ?, ?, ?)",
-                (*self._keys(name), self._info.weights_digest),
+                (os.fsencode(name), self._windowing, *digests),
             ).lastrowid
-        arrays = (array.astype("<f4").tobytes() for array in (piece.logits, piece.outlier))
+        logits = packed(piece.logits) if self._sparse else piece.logits.astype("<f4").tobytes()
+        arrays = logits, piece.outlier.astype("<f4").tobytes()
         self._database.execute(
             "INSERT INTO pieces VALUES (?, ?, ?, ?)", (self._unfinished[name], piece.first, *arrays)
         )
@@ -110,8 +123,8 @@ class ScoreStore:
     def finish(self, name: str, identity: Identity, facts: FileFacts) -> None:
         number = self._unfinished.pop(name)
         self._database.execute(
-            "DELETE FROM files WHERE name = ? AND windowing = ? AND id != ?",
-            (os.fsencode(name), self._windowing, number),
+            "DELETE FROM files WHERE name = ? AND windowing IN (?, ?) AND id != ?",
+            (os.fsencode(name), self._whole, self._whole + SPARSE, number),
         )
         self._database.execute(
             "UPDATE files SET stamp = ?, content = ?, sample_rate = ?, length = ?, damage = ? "
@@ -136,7 +149,7 @@ class ScoreStore:
         self._committed_at = time.monotonic()
 
 
-_USABLE = "name = ? AND windowing = ? AND classifier = ? AND length IS NOT NULL"
+_USABLE = "name = ? AND windowing IN (?, ?) AND classifier = ? AND length IS NOT NULL"
 
 
 def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
@@ -144,7 +157,9 @@ def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
 
 
 @contextmanager
-def open_store(results: Path, info: ModelInfo, windowing: str) -> Iterator[ScoreStore]:
+def open_store(
+    results: Path, info: ModelInfo, windowing: str, sparse: bool
+) -> Iterator[ScoreStore]:
     """Keeps other processes out of `results` meanwhile."""
     path = results / SCORES_NAME
     with (
@@ -160,7 +175,7 @@ def open_store(results: Path, info: ModelInfo, windowing: str) -> Iterator[Score
                 "UPDATE files SET classifier = ? WHERE classifier IS NULL AND weights = ?",
                 (info.classifier_digest, info.weights_digest),
             )
-            store = ScoreStore(database, info, windowing)
+            store = ScoreStore(database, info, windowing, sparse)
             try:
                 yield store
             finally:

@@ -1,0 +1,25 @@
+"""Storing only the logits that could become detections, for a model of thousands of species."""
+
+import numpy as np
+
+from birdnd.arrays import Floats
+from birdnd.decision.rule import IMPOSSIBLE
+
+# The logit of a score just under 0.001, so that a threshold of 0.001 still finds all it should.
+FLOOR = -6.91
+ENTRY = np.dtype([("place", "<u4"), ("logit", "<f4")])
+
+
+def packed(logits: Floats) -> bytes:
+    """Those above the floor keep every bit, each with its place in the flattened array."""
+    places = np.flatnonzero(logits > FLOOR)
+    entries = np.empty(len(places), ENTRY)
+    entries["place"], entries["logit"] = places, logits.ravel()[places]
+    return entries.tobytes()
+
+
+def unpacked(content: bytes, windows: int, species: int) -> Floats:
+    entries = np.frombuffer(content, ENTRY)
+    logits = np.full(windows * species, IMPOSSIBLE, np.float32)
+    logits[entries["place"]] = entries["logit"]
+    return logits.reshape(windows, species)

@@ -59,8 +59,11 @@ class Engine:
         self.backend = _backend(model, device, engine)
         self._embedder = None
         if waveform := self.info.waveform or (self.needs_samples and self.info.detector_waveform):
-            graph = model.backbone_graph()
-            self._embedder = Embedder(graph, waveform.piece_frames, device, engine == "torch")
+            info = self.info
+            graph = info.graph if isinstance(info, PublishedInfo) else model.backbone_graph()
+            self._embedder = Embedder(
+                graph, waveform.piece_frames, device, engine == "torch", is_wide=info.untrained
+            )
         pace = (self.info.waveform and self._embedder) or self.backend
         self.workers, self.batch_size = pace.workers, pace.batch_size
 

@@ -12,7 +12,7 @@ import numpy as np
 from birdnd.arrays import Flags, Integers
 from birdnd.decision.rule import OPEN, Decision
 from birdnd.encoders.waveform.frozen import WaveformEncoder
-from birdnd.models.model_file import BACKBONE, CLASSIFIER, Model, ModelInfo, Part, read_model
+from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo, Part, read_model
 from birdnd.pretrained.catalogue import PUBLISHED, Published, published_name
 from birdnd.pretrained.installing import installed
 from birdnd.pretrained.non_birds import is_voice
@@ -32,6 +32,7 @@ class PublishedInfo(ModelInfo):
     """
 
     name: str
+    graph: Path
     columns: tuple[int, ...]
     is_bird: tuple[bool, ...]
     ranges: Path | None
@@ -73,14 +74,14 @@ def _published_model(name: str) -> Model:
     info = _described(
         names,
         name=name,
+        graph=files.graph,
         waveform=encoder,
         columns=tuple(range(len(names))),
         is_bird=tuple(column not in files.non_birds for column in range(len(names))),
         ranges=files.ranges,
         classifier_digest=files.digest,
     )
-    # Mapped, so that the graph is not read where the scores are already stored.
-    return Model(info, {f"{CLASSIFIER}.{BACKBONE}": np.memmap(files.graph, np.uint8, "r")})
+    return Model(info, weights={})
 
 
 def cut_down(model: Model, positions: Mapping[str, int]) -> Model:
@@ -96,6 +97,7 @@ def cut_down(model: Model, positions: Mapping[str, int]) -> Model:
     info = _described(
         {label: whole.names[whole.species[each]] for label, each in kept.items()},
         name=whole.name,
+        graph=whole.graph,
         waveform=whole.waveform,
         columns=columns,
         is_bird=tuple(whole.is_bird[each] for each in kept.values()),

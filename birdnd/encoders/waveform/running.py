@@ -1,5 +1,7 @@
 """Running a waveform model's graph: in ONNX Runtime on a CPU, and in torch on a GPU."""
 
+from pathlib import Path
+
 import numpy as np
 
 from birdnd.arrays import Floats
@@ -12,30 +14,43 @@ from birdnd.terminal import warn
 
 # Pieces at once in torch. Kernels are chosen by shape, so one shape keeps scores independent.
 TORCH_BATCHES = {"cpu": 2, "mps": 16, "cuda": 64}
+# Pieces at once in ONNX Runtime, for a graph with thousands of outputs. Its weights do not stay in
+# the cache, so reading them once for four saved BirdNET a sixth of its time. More saved no more.
+WIDE_BATCH = 4
 
 
 class Embedder:
     """From windows to features [window, piece, feature].
 
     Those are the model's embedding, which is `width` wide, and then any logits that its graph
-    gives. `workers` threads may call it at once, best with `batch_size` windows each.
+    gives. `workers` threads may call it at once, best with `batch_size` windows each. A graph that
+    `is_wide` takes any number of pieces, and has thousands of logits.
     """
 
     def __init__(
-        self, graph: bytes, piece_frames: int, device: str = "cpu", in_torch: bool = False
+        self,
+        graph: bytes | Path,
+        piece_frames: int,
+        device: str = "cpu",
+        in_torch: bool = False,
+        is_wide: bool = False,
     ) -> None:
         self._piece_frames, self.width = piece_frames, 0
         self._session, self._network = None, None
+        self._at_once = WIDE_BATCH if is_wide else 1
         if in_torch or device != "cpu":
             from birdnd.pretrained.in_torch import TorchGraph, runs_in_torch
 
+            graph = graph.read_bytes() if isinstance(graph, Path) else graph
             if runs_in_torch(graph):
                 self._network, self._device = TorchGraph(graph).to(device), device
                 self.workers, self.batch_size = 1, TORCH_BATCHES[device.partition(":")[0]]
                 return
             warn("This backbone runs only in ONNX Runtime, so it runs on the CPU.")
         try:
-            self._session = open_session(graph, threads=1)
+            self._session = open_session(
+                str(graph) if isinstance(graph, Path) else graph, threads=1
+            )
         except Exception as error:
             # ONNX Runtime's errors share no base class.
             raise InputError(
@@ -54,8 +69,9 @@ class Embedder:
 
     def _in_runtime(self, pieces: Floats) -> list[Floats]:
         assert self._session
-        rows = [self._session.run(None, {"audio": piece[None]}) for piece in pieces]
-        return [np.concatenate(output) for output in zip(*rows, strict=True)]
+        batches = _filled(pieces, self._at_once).reshape(-1, self._at_once, pieces.shape[1])
+        rows = [self._session.run(None, {"audio": batch}) for batch in batches]
+        return [np.concatenate(output)[: len(pieces)] for output in zip(*rows, strict=True)]
 
     def _in_torch(self, pieces: Floats) -> list[Floats]:
         import torch
@@ -63,8 +79,14 @@ class Embedder:
         from birdnd.devices import upload
 
         assert self._network
-        filled = np.pad(pieces, [(0, -len(pieces) % self.batch_size), (0, 0)], "edge")
+        filled = _filled(pieces, self.batch_size)
         with torch.inference_mode():
             parts = upload(filled, torch.device(self._device)).split(self.batch_size)
             outputs = zip(*map(self._network, parts), strict=True)
             return [torch.cat(each)[: len(pieces)].cpu().numpy() for each in outputs]
+
+
+def _filled(pieces: Floats, batch: int) -> Floats:
+    """Up to a whole number of batches."""
+    spare = -len(pieces) % batch
+    return np.pad(pieces, [(0, spare), (0, 0)], "edge") if spare else pieces

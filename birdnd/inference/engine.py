@@ -18,6 +18,7 @@ from birdnd.decision.scopes import by_group
 from birdnd.encoders.waveform.running import Embedder
 from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.models.model_file import CLASSIFIER, Model
+from birdnd.models.published import PublishedInfo
 
 # Device files of NVIDIA's and AMD's drivers on Linux.
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
@@ -58,8 +59,11 @@ class Engine:
         self.backend = _backend(model, device, engine)
         self._embedder = None
         if waveform := self.info.waveform or (self.needs_samples and self.info.detector_waveform):
-            graph = model.backbone_graph()
-            self._embedder = Embedder(graph, waveform, device, engine == "torch")
+            info = self.info
+            graph = info.graph if isinstance(info, PublishedInfo) else model.backbone_graph()
+            self._embedder = Embedder(
+                graph, waveform, device, engine == "torch", is_wide=info.untrained
+            )
         pace = (self.info.waveform and self._embedder) or self.backend
         self.workers, self.batch_size = pace.workers, pace.batch_size
 
@@ -102,8 +106,9 @@ class Engine:
         backend = self.backend
         if self._embedder and self.info.waveform:
             inputs = features = self._embedder(windows)
-            if self.info.untrained:
-                return features[..., self._embedder.width :].max(axis=1), features
+            if isinstance(self.info, PublishedInfo):
+                logits = features[..., self._embedder.width :].max(axis=1)
+                return logits[:, self.info.columns] if self.info.asked else logits, features
             (own,) = backend.run(CLASSIFIER, features)
         else:
             inputs, (own, features) = windows, backend.run(CLASSIFIER, windows)

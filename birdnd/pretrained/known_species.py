@@ -15,13 +15,19 @@ def match_species(
     labels: Sequence[str], names: Mapping[str, SpeciesName], known: Sequence[SpeciesName]
 ) -> dict[str, int]:
     """The position in `known` of each label that is clearly one of them."""
-    by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
-    for position, name in enumerate(known):
-        for key in _keys(name):
-            by_key[key].add(position)
-        by_key["part of", *_words(name.common)[1:]].add(position)
-    matches = {}
-    for label in labels:
+    matcher = SpeciesMatcher(known)
+    return {label: each for label in labels if (each := matcher.find(label, names)) is not None}
+
+
+class SpeciesMatcher:
+    def __init__(self, known: Sequence[SpeciesName]) -> None:
+        self._by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
+        for position, name in enumerate(known):
+            for key in _keys(name):
+                self._by_key[key].add(position)
+            self._by_key["part of", *_words(name.common)[1:]].add(position)
+
+    def find(self, label: str, names: Mapping[str, SpeciesName]) -> int | None:
         scientific, _, common = label.partition("_")
         # BirdNET's own folders are named like "Parus major_Great Tit".
         pair = SpeciesName(common, scientific) if " " in scientific else SpeciesName("", "")
@@ -31,9 +37,7 @@ def match_species(
         # not enough for this: the Sand Martin is no Pale Sand Martin, but a Bank Swallow.
         if (own := names.get(label, pair)).scientific and len(_words(own.common)) > 1:
             keys.append(("part of", *_words(own.common)))
-        if found := next((by_key[key] for key in keys if len(by_key[key]) == 1), None):
-            matches[label] = min(found)
-    return matches
+        return next((min(found) for key in keys if len(found := self._by_key[key]) == 1), None)
 
 
 def _keys(name: SpeciesName) -> Iterator[tuple[str, ...]]:

@@ -76,4 +76,4 @@ TRAINING = Stage(
     {"beb2c86b72d2": "1"},
 )
 DETECTORS = Stage("detectors", ("training.detector_scale",), {"f3e9d78c90a0": "2"})
-VIEWS = Stage("views", ("training.views",), {})
+VIEWS = Stage("views", ("training.views",), {"48177de2da62": "1"})

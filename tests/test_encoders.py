@@ -66,15 +66,18 @@ class Waves:
         return signal
 
     steady_noise = coloured_noise
-    denoise = shift_bands = mask = low_pass = unchanged
+    backwards = denoise = shift_bands = mask = low_pass = unchanged
 
 
 class Waveform:
     """Its frames are the samples themselves."""
 
     grid = WindowGrid(RATE, WIDTH, FRAMES)
-    frame_width, least_frames, bands, range_hz = WIDTH, 1, 250, (500, 7000)
+    frame_width, bands, range_hz = WIDTH, 250, (500, 7000)
     code = EncoderCode(*(Stage(f"waveform {each}", (), {}) for each in range(3)))
+
+    def piece_length(self, share):
+        return round(share * FRAMES)
 
     def identity(self):
         return {"kind": "waveform"}
@@ -106,7 +109,7 @@ class Waveform:
 
 def test_another_encoder_trains_tunes_and_predicts(birdnd, data, monkeypatch):
     waveform = Waveform()
-    monkeypatch.setattr(HasEncoder, "encoder", property(lambda _: waveform))
+    monkeypatch.setattr(HasEncoder, "trainable", property(lambda _: waveform))
     monkeypatch.setattr("birdnd.encoders.mel.front_end.analysis_at", None)
     keys = (
         "train.crop=1",

@@ -84,6 +84,8 @@ def test_the_present_numbers_of_every_stage_have_a_version():
     """If this fails, decide whether the change alters results, and name it in the stage."""
     for stage in (
         *settings_of().encoder.code,
+        *settings_of("backbone=birdnet").encoder.code,
+        versions.VIEWS,
         versions.HEADS,
         versions.TRAINING,
         versions.DETECTORS,

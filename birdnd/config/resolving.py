@@ -161,6 +161,10 @@ def _suit_frozen_backbones(recipes: dict[str, Keys], given: Keys) -> None:
                     f"Drop detector.{key.removesuffix('.name')}=."
                 )
         detector |= backbone
+    elif detector["backbone.name"] in FROZEN_BACKBONES:
+        # Given for both, these are about the CNN's first weights.
+        for key in "backbone.pretrained", "backbone.file":
+            detector[key] = given.get(f"detector.{key}", default_keys()[key])
     for role, recipe in recipes.items():
         if recipe["backbone.name"] in FROZEN_BACKBONES:
             for key, value in flattened(read_config(CONFIGS / "frozen.yaml")):

@@ -30,7 +30,7 @@ class BackboneSettings(Frozen):
     pretrained: bool
     file: Location | None
     sample_rate: SampleRate | None = Field(default=None, exclude_if=is_none)
-    window_s: Annotated[float, Field(ge=0.5, le=60)] | None = Field(None, exclude_if=is_none)
+    window_s: float | None = Field(default=None, ge=0.5, le=60, exclude_if=is_none)
     output: str | None = Field(default=None, exclude_if=is_none)
 
     @classmethod

@@ -77,10 +77,11 @@ class LackingDetectors(InputError):
 
 def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
     config, backbone = gate.classifier.config, gate.classifier.config.backbone
+    beside = gate.beside
     methods = {
         f"{each.detector}"
         + f"; loss {each.loss}" * each.learns
-        + f"; on {each.backbone.name}" * bool(gate.beside)
+        + f"; on {each.backbone.name}" * bool(beside)
         for each in (run.config for run in gate.detectors)
     }
     return ModelCard(
@@ -89,8 +90,7 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
         loss=str(config.loss),
         label_noise=config.label_noise,
         detectors=" or ".join(sorted(methods)) or None,
-        detector_licence=gate.beside
-        and gate.beside.licence(gate.detectors[0].config.backbone.name),
+        detector_licence=beside.licence(gate.detectors[0].config.backbone.name) if beside else None,
         train=config.train,
         augmented=any(value for name, value in config.augment if name != "snr_db"),
         seed=config.seed,

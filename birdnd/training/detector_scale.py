@@ -19,7 +19,7 @@ from birdnd.training.refit import trained_classifier
 MEDIAN = 0.5
 DETECTOR_SETS = 150
 # Those of the last classifier, since the detectors of all its groups need the same.
-_FEATURES: dict[str, Floats] = {}
+_last_features: dict[str, Floats] = {}
 
 
 def fold_offsets(
@@ -54,7 +54,7 @@ def fold_offsets(
 
 
 def _features(parent: Run, negatives: SyntheticNegatives, store: FrameStore) -> Floats:
-    if (weights := parent.result.weights_digest or parent.name) not in _FEATURES:
-        _FEATURES.clear()
-        _FEATURES[weights] = negatives.scored_by(trained_classifier(parent, store).features)
-    return _FEATURES[weights]
+    if (weights := parent.result.weights_digest or parent.name) not in _last_features:
+        _last_features.clear()
+        _last_features[weights] = negatives.scored_by(trained_classifier(parent, store).features)
+    return _last_features[weights]

@@ -175,8 +175,9 @@ def _config(
         versions[TRAINING.key] += ", one species"
     extra = zip(recipe.augment.extra, ingredients.augmentations, strict=True)
     uses_unlabelled = ingredients.loss.uses_unlabelled or teacher
+    sections: dict[str, Any] = settings.encoder_sections() | {"waveform": waveform}
     return RunConfig(
-        **settings.encoder_sections() | {"waveform": waveform},
+        **sections,
         backbone=recipe.backbone,
         loss=ingredients.loss.recorded(),
         augment=recipe.augment.model_copy(

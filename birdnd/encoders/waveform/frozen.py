@@ -34,9 +34,11 @@ FRAME_S, SHORTEST_FRAME_S, LONGEST_FRAME_S = 0.02, 0.004, 0.1
 ROW_HOP = 1 / 6
 PICTURE_HZ, PICTURE_BANDS = (100, 15_000), 128
 CODE = EncoderCode(
-    front_end=Stage("waveform", ("encoders.waveform.samples",), {}),
-    network=Stage("frozen heads", ("models.frozen_heads", "training.frozen_networks"), {}),
-    acoustics=Stage("waveform acoustics", ("encoders.waveform.filters",), {}),
+    front_end=Stage("waveform", ("encoders.waveform.samples",), {"5545bbc30195": "1"}),
+    network=Stage(
+        "frozen heads", ("models.frozen_heads", "training.frozen_networks"), {"a4addb1fd501": "1"}
+    ),
+    acoustics=Stage("waveform acoustics", ("encoders.waveform.filters",), {"88bfee151fe3": "1"}),
 )
 
 
@@ -67,7 +69,7 @@ class WaveformEncoder(Frozen):
     @classmethod
     def of(cls, backbone: BackboneSettings) -> Self | None:
         """None for a CNN."""
-        own = {"file": backbone.file, "sample_rate": backbone.sample_rate}
+        own: dict[str, object] = {"file": backbone.file, "sample_rate": backbone.sample_rate}
         own |= {"window_s": backbone.window_s}
         if backbone.name == OWN_FILE:
             if lacking := [f"backbone.{key}=" for key, value in own.items() if not value]:
@@ -83,7 +85,7 @@ class WaveformEncoder(Frozen):
                 f"Drop it, or set backbone={OWN_FILE} for an ONNX model of your own."
             )
         published = PUBLISHED.get(backbone.name)
-        return published and cls.hearing(published.sample_rate, published.window_s)
+        return cls.hearing(published.sample_rate, published.window_s) if published else None
 
     @classmethod
     def hearing(cls, sample_rate: int, window_s: float, pads: bool = False) -> Self:

@@ -59,7 +59,7 @@ class Embedder:
             ) from error
         self.workers, self.batch_size = core_count(), 4
 
-    def __call__(self, windows: Frames) -> Floats:
+    def __call__(self, windows: Frames | list[Frames]) -> Floats:
         pieces = [in_pieces(window, self._starts, self._piece_frames) for window in windows]
         run = self._in_torch if self._network else self._in_runtime
         outputs = run(np.concatenate(pieces) if len(pieces) > 1 else pieces[0])

@@ -1,23 +1,28 @@
 """Choosing a device and its precision."""
 
 import ctypes
+import os
 import platform
+import shutil
+from functools import cache
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
 from birdnd.errors import InputError
+from birdnd.terminal import warn
 
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# NVIDIA's compute capability of the V100. The T4 has 7.5.
+FIRST_TENSOR_CORES = (7, 0)
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        return _best_device()
     device = torch.device(name)
     present = {
         "cpu": 1,
@@ -26,23 +31,50 @@ def choose_device(name: str) -> torch.device:
     }
     if (device.index or 0) >= present[device.type]:
         raise InputError(f"torch finds no device {name} on this machine. Use device=auto.")
+    if device.type == "cuda" and (fault := _fault_of(device)):
+        raise InputError(f"{fault} Or use device=cpu.")
     return device
 
 
-def has_fast_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is many times slower than fp32, so ask for the hardware."""
+@cache
+def _best_device() -> torch.device:
+    # An empty list is how users and schedulers keep a program off the GPUs.
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_hidden and (torch.cuda.is_available() or shutil.which("nvidia-smi")):
+        if not (fault := _fault_of(torch.device("cuda"))):
+            return torch.device("cuda")
+        warn(f"{fault} Until then birdnd uses the CPU.")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _fault_of(gpu: torch.device) -> str | None:
+    """torch can list a GPU for which it has no kernels, so one is tried."""
+    try:
+        torch.ones(1, device=gpu).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        said = str(error).partition("\n")[0].rstrip(".")
+        remedy = (
+            "Stop the other programs on it"
+            if "out of memory" in said
+            else "Install the torch that suits the GPU and its driver, from "
+            "https://pytorch.org/get-started/locally (older GPUs need the build for CUDA 12.6)"
+        )
+        return f"torch {torch.__version__} cannot use the GPU: {said}. {remedy}."
+    return None
+
+
+def training_precision(asked: str, device: torch.device) -> torch.dtype:
+    """Emulated half precision is many times slower than fp32, so `auto` asks for the hardware."""
+    if asked != "auto":
+        return PRECISIONS[asked]
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def trains_in_bf16(precision: str, device: torch.device) -> bool:
-    return has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-
-
-def predicts_in_bf16(device: torch.device) -> bool:
-    """A CPU predicts in fp32, so that its scores do not depend on the processor."""
-    return device.type == "cuda" and has_fast_bf16(device)
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16
+        if torch.cuda.get_device_capability(device) >= FIRST_TENSOR_CORES:
+            return torch.float16
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -91,7 +91,7 @@ class TrainSettings(Frozen):
     ce_share: Share
     balance: Share
     nocall_share: Annotated[float, Field(ge=0, le=0.5)]
-    precision: Literal["auto", "fp32", "bf16"]
+    precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: bool
     checkpoint_s: NonNegative
 
@@ -124,6 +124,11 @@ class Recipe(Frozen):
     loss: Component
     augment: AugmentSettings
     train: TrainSettings
+
+    def drawing(self, batches: int) -> Self:
+        """For a mixer that makes this many batches as one."""
+        train = self.train.model_copy(update={"batch_size": batches * self.train.batch_size})
+        return self.model_copy(update={"train": train})
 
 
 class GateSettings(Frozen):

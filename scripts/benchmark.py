@@ -62,6 +62,7 @@ CASES = {
     "long": Case("1 h in one file", files=1, minutes=60),
     "api": Case("1 h through the Python API", through_api=True),
     "many": Case("2,000 files of 1 minute", files=2000, minutes=1),
+    "season": Case("100 h of 48 kHz WAV", files=600),
 }
 
 
@@ -190,7 +191,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, help="also time training on this Kaggle corpus")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     parser.add_argument("--training-peer", action="append", default=[], metavar="NAME=COMMAND")
-    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES)[:-1])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_intermixed_args()

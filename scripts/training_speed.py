@@ -5,7 +5,7 @@ Speeds are in whole windows a second, so two of birdnd's half windows count as o
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import count, repeat
 from pathlib import Path
 
 import librosa
@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from birdnd.audio.workers import core_count
 from birdnd.config.resolving import settings_for
 from birdnd.corpus.dataset import Dataset
-from birdnd.devices import choose_device, has_fast_bf16
+from birdnd.devices import choose_device, training_precision
 from birdnd.encoders.mel.backbone import starting_trunk
 from birdnd.encoders.mel.encoder import MelEncoder
 from birdnd.encoders.protocol import BackboneSettings
@@ -25,7 +25,8 @@ from birdnd.experiment.prepare import load_corpora
 from birdnd.models.networks import classifier
 from birdnd.settings import Settings
 from birdnd.training import loop
-from birdnd.training.batches import Batch, classifier_batches
+from birdnd.training.batches import classifier_batches
+from birdnd.training.capturing import steps_per_draw
 from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
 from birdnd.training.losses.loss import Loss
@@ -33,10 +34,9 @@ from birdnd.training.mixer import Mixer
 from birdnd.training.schedule import USUAL_RATE
 
 WARM_UP_STEPS = 10
-STEPS = {"cpu": 150, "mps": 150, "cuda": 300}
+STEPS = {"cpu": 150, "mps": 150, "cuda": 800}
 PLAIN_STEPS = 20
 KEYS = ["train.pieces=1"]
-GPU_KEYS = ["train.batch_size=512", "train.compile=true"]
 
 
 def now(device: torch.device) -> float:
@@ -49,24 +49,20 @@ def own_step_s(settings: Settings, dataset: Dataset, device: torch.device, work:
     recipe, steps = settings.classifier, STEPS[device.type]
     frames = recipe.train.crop_frames(settings.encoder)
     encoder = settings.encoder.network(BackboneSettings.bare(recipe.backbone.name), frames)
-    network = classifier(encoder, len(dataset.species)).place(device, has_fast_bf16(device))
-    source, drawn, marks = (
-        classifier_batches(Mixer(FrameStore(dataset, device), settings.classifier)),
-        0,
-        [],
-    )
+    network = classifier(encoder, len(dataset.species))
+    network.place(device, training_precision(recipe.train.precision, device))
+    at_once = steps_per_draw(recipe.train, device)
+    source = classifier_batches(Mixer(FrameStore(dataset, device), recipe.drawing(at_once)))
+    done, marks = count(1), []
 
-    def batches(rng: np.random.Generator) -> Batch:
-        nonlocal drawn
-        if drawn in (WARM_UP_STEPS, WARM_UP_STEPS + steps):
+    def on_step() -> None:
+        if next(done) in (WARM_UP_STEPS, WARM_UP_STEPS + steps):
             marks.append(now(device))
-        drawn += 1
-        return source(rng)
 
     train = recipe.train.model_copy(update={"lr": recipe.train.lr or USUAL_RATE})
-    loss = recipe.loss.build(Loss, "loss")
-    plan = loop.Plan("birdnd", train, loss, WARM_UP_STEPS + steps + 1, 0, 0, work / "c", work / "m")
-    loop.fit(network, batches, Presence(), plan)
+    loss, files = recipe.loss.build(Loss, "loss"), (work / "checkpoint", work / "metrics")
+    plan = loop.Plan("birdnd", train, loss, WARM_UP_STEPS + steps, 0, 0, *files, on_step, at_once)
+    loop.fit(network, source, Presence(), plan)
     return (marks[1] - marks[0]) / steps
 
 
@@ -75,14 +71,14 @@ def backbone_step_s(
     forward: Callable[[Tensor], Tensor],
     images: Iterator[Tensor],
     steps: int,
-    bf16: bool,
+    precision: torch.dtype,
 ) -> float:
     device = next(trunk.parameters()).device
     optimiser = torch.optim.AdamW(trunk.parameters(), fused=True)
     for step in range(WARM_UP_STEPS + steps):
         if step == WARM_UP_STEPS:
             began = now(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+        with torch.autocast(device.type, precision, enabled=precision != torch.float32):
             loss = forward(next(images).to(device, non_blocking=True)).mean()
         optimiser.zero_grad()
         loss.backward()
@@ -118,7 +114,7 @@ def training_speeds(
 ) -> dict[str, float]:
     device = choose_device(device_name)
     places = [f"data.root={corpus}", f"out={work / 'out'}", f"cache={work / 'cache'}"]
-    settings = settings_for(*places, *KEYS, *GPU_KEYS * (device.type == "cuda"), *keys)
+    settings = settings_for(*places, *KEYS, *keys)
     dataset, mel, recipe = load_corpora([settings])[0].dataset, settings.mel, settings.classifier
     size, frames = recipe.train.batch_size, recipe.train.crop_frames(mel)
     bare = BackboneSettings.bare(recipe.backbone.name)
@@ -129,11 +125,15 @@ def training_speeds(
     # With the same care as birdnd takes, or it would be the slower of the two.
     loop.tune_for(trunk, device)
     forward = trunk.forward_features
-    if recipe.train.compile:
+    if recipe.train.compile or device.type == "cuda":
         forward = torch.compile(forward, mode="reduce-overhead")
     image = torch.randn(size, mel.bands, frames, 1, device=device).permute(0, 3, 1, 2)
     step_s = backbone_step_s(
-        trunk, forward, repeat(image), STEPS[device.type], has_fast_bf16(device)
+        trunk,
+        forward,
+        repeat(image),
+        STEPS[device.type],
+        training_precision(recipe.train.precision, device),
     )
     speeds["bare backbone"] = windows / step_s
 
@@ -144,6 +144,6 @@ def training_speeds(
     sampler = RandomSampler(decoded, True, size * (WARM_UP_STEPS + steps))
     loader = DataLoader(decoded, size, sampler=sampler, num_workers=core_count())
     speeds["fp32 with librosa"] = size / backbone_step_s(
-        trunk, trunk.forward_features, iter(loader), steps, False
+        trunk, trunk.forward_features, iter(loader), steps, torch.float32
     )
     return speeds

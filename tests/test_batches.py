@@ -7,7 +7,7 @@ from birdnd.corpus.synthetic import TARGETS
 from birdnd.encoders.mel import acoustics
 from birdnd.encoders.mel.cnn import level
 from birdnd.training.batches import classifier_batches, detector_batches
-from birdnd.training.frames import FrameStore
+from birdnd.training.frames import FrameStore, resident_frames
 from birdnd.training.mixer import Mixer
 from birdnd.training.sampling import ClipSampler, StartSampler
 from birdnd.training.validation_rows import plan_rows
@@ -103,7 +103,7 @@ def test_resident_frames_equal_the_cache(corpus, data):
     write_audio(data / "train_audio" / "riser" / "riser000.wav", songs("riser"))
     dataset = dataset_of(data)
     mapped, resident = FrameStore(dataset, CPU), FrameStore(dataset, CPU)
-    resident.make_resident()
+    resident._resident = resident_frames(resident.dataset.audio, resident.device)
     clips = np.arange(len(dataset.clips))
     assert torch.equal(resident.signal(clips, clips), mapped.signal(clips, clips))
 

@@ -170,7 +170,7 @@ def test_pseudo_labels_name_the_birds_in_unlabelled_windows(refit_of, corpus):
 def test_distilling_blends_the_labels_with_a_folds_scores(refit_of, corpus):
     refit = refit_of(dataset_of(corpus), "refit.distil=0.25")
     plain = Batch(torch.rand(2, 32, 32), torch.eye(2, 6), torch.ones(2))
-    found = refit.distilled(lambda rng: plain, bf16=False)(np.random.default_rng(0)).targets
+    found = refit.distilled(lambda rng: plain, torch.float32)(np.random.default_rng(0)).targets
     torch.testing.assert_close(
         found, 0.75 * plain.targets + 0.25 * refit.networks[0](plain.inputs).sigmoid()
     )

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from birdnd.encoders.mel import backbone
 from birdnd.experiment import train as training
 from birdnd.models.model_file import read_model
-from birdnd.training import loop
+from birdnd.training import learner, loop
 from tests.support import QUICK, TINY, read_csv, recipe_of, runs_in, settings_of, songs, write_audio
 
 OUT = Path("outputs/default")
@@ -58,8 +58,9 @@ def test_the_same_seed_gives_the_same_weights(birdnd, data):
     assert weights_of("a") == weights_of("b") != weights_of("c")
 
 
-@pytest.mark.parametrize("loss", ["ce", "nnpu"])
-def test_an_interrupted_run_resumes_to_the_same_weights(birdnd, data, monkeypatch, loss):
+@pytest.mark.parametrize(("loss", "at_once"), [("ce", 1), ("nnpu", 1), ("ce", 4)])
+def test_an_interrupted_run_resumes_to_the_same_weights(birdnd, data, monkeypatch, loss, at_once):
+    monkeypatch.setattr(learner, "steps_per_draw", lambda *_: at_once)
     line = ["train", "classifier", *TINY, "train.steps=6", "train.checkpoint_s=0", f"loss={loss}"]
     birdnd(*line, "out=unbroken")
     save = loop.save_checkpoint

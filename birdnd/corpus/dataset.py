@@ -41,7 +41,7 @@ class CorpusIdentity:
     sounds: Sounds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClipAudio:
     """Where in `frames` each clip lies, and how active each of its slots is.
 

@@ -5,6 +5,7 @@ A signal is [window, frame, width]: frames in the form in which two sounds simpl
 
 from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 
 from birdnd.arrays import Floats
@@ -15,7 +16,7 @@ class EncoderNetwork(nn.Module):
     """A signal at any level in, features [window, piece, width] out."""
 
     width: int
-    bf16: bool = False
+    precision: torch.dtype = torch.float32
 
 
 class Acoustics(Protocol):

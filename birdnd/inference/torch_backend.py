@@ -5,7 +5,7 @@ from torch import Tensor
 
 from birdnd.arrays import Floats
 from birdnd.detectors.registry import load_networks
-from birdnd.devices import is_out_of_memory, predicts_in_bf16, upload
+from birdnd.devices import is_out_of_memory, upload
 from birdnd.errors import InputError
 from birdnd.inference.onnx_backend import OnnxBackend
 from birdnd.models.graph import InferenceNetwork
@@ -22,14 +22,13 @@ class TorchBackend:
     def __init__(self, model: Model, device: str) -> None:
         self.device, self._parts = torch.device(device), model.info.parts
         self.batch_size = BATCH_SIZES[self.device.type]
-        bf16 = predicts_in_bf16(self.device)
         acoustics = model.info.encoder.acoustics()
         self._foreign = OnnxBackend(
             {name: model.graph(name) for name, part in self._parts.items() if part.is_graph_only}
         )
         self._networks = {
             name: InferenceNetwork(
-                network.place(self.device, bf16), acoustics, not self._parts[name].scopes
+                network.place(self.device), acoustics, not self._parts[name].scopes
             )
             for name, network in load_networks(model).items()
         }

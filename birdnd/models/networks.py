@@ -33,10 +33,13 @@ class Network(nn.Module):
     def shared(self) -> bool:
         return self.encoder is None
 
-    def place(self, device: torch.device, bf16: bool) -> "Network":
+    def place(self, device: torch.device, precision: torch.dtype = torch.float32) -> "Network":
+        """Only training lowers the precision, so that scores do not depend on the device."""
         if self.encoder:
-            self.encoder.bf16 = bf16
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.encoder.precision = precision
+        # On MPS, channels-last batch norm gives wrong gradients in torch 2.11.
+        layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+        return self.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
 def classifier(encoder: EncoderNetwork, species: int) -> Network:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import torch
 
-from birdnd.devices import trains_in_bf16
+from birdnd.devices import training_precision
 from birdnd.encoders.protocol import BackboneSettings
 from birdnd.models.networks import classifier
 from birdnd.runs.run_config import RunConfig
 from birdnd.training.batches import TEACHER_SHARE
+from birdnd.training.capturing import training_features
 from birdnd.training.loop import tune_for
 from birdnd.training.mixer import default_pieces
 from birdnd.training.planning import PlannedRun
@@ -69,13 +70,15 @@ def _work(run: PlannedRun) -> float:
 
 def _piece_seconds(config: RunConfig, device: torch.device) -> float:
     body = config.trainable.network(BackboneSettings.bare(config.backbone.name), config.frames)
-    network = classifier(body, 1).place(device, trains_in_bf16(config.train.precision, device))
+    network = classifier(body, 1).place(device, training_precision(config.train.precision, device))
     tune_for(network.train(), device)
     count = min(config.train.batch_size, MOST_TIMED_PIECES)
     signal = torch.rand(count, config.frames, config.encoder.frame_width, device=device)
 
+    features = training_features(network, signal, compiled=False)
+
     def step() -> None:
-        network(signal).mean().backward()
+        features(signal).mean().backward()
         next(network.parameters()).cpu()
 
     # The first step also chooses kernels.

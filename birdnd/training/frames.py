@@ -1,6 +1,7 @@
 """Fetching windows of a dataset's frames onto the device."""
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,13 +9,36 @@ from torch import Tensor
 
 from birdnd.arrays import Floats, Integers
 from birdnd.audio.windows import frame_indices
-from birdnd.corpus.dataset import Dataset
+from birdnd.corpus.dataset import ClipAudio, Dataset
 from birdnd.devices import upload
 from birdnd.training.embedding import Embeddings, Wanted
 
 # The rest of the GPU's free memory is left for the network.
 RESIDENT_SHARE = 0.5
 COPY_FRAMES = 1 << 20
+
+
+class Resident(NamedTuple):
+    frames: Tensor
+    first_frame: Integers
+
+
+@lru_cache(maxsize=1)
+def resident_frames(audio: ClipAudio, device: torch.device) -> Resident | None:
+    """Copied once for all networks, if they fit. The cache on disk may hold other corpora too."""
+    ends = audio.frame_count.cumsum()
+    first_frame, shape = ends - audio.frame_count, (int(ends[-1]), audio.encoder.frame_width)
+    if device.type == "cuda":
+        # What earlier networks have freed would otherwise still count as used.
+        torch.cuda.empty_cache()
+        if shape[0] * audio.frames[0].nbytes > RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return None
+    frames = torch.empty(shape, dtype=torch.float16, device=device)
+    for start in range(0, shape[0], COPY_FRAMES):
+        rows = np.arange(start, min(start + COPY_FRAMES, shape[0]))
+        moved = (audio.first_frame - first_frame)[ends.searchsorted(rows, "right")]
+        frames[start : start + len(rows)] = torch.from_numpy(audio.frames[rows + moved])
+    return Resident(frames, first_frame)
 
 
 class FrameStore:
@@ -29,28 +53,8 @@ class FrameStore:
         self.dataset, self.device, self.embeddings = dataset, device, embeddings
         self.signal_device = device = torch.device("cpu") if embeddings else device
         self._audio, self.acoustics = dataset.audio, dataset.audio.encoder.acoustics()
-        self._first_frame = self._audio.first_frame
         self._steady: dict[int, Floats] = {}
-        self._resident: Tensor | None = None
-        size = int(self._audio.frame_count.sum()) * self._audio.frames[0].nbytes
-        if device.type == "cuda":
-            # An earlier run's frames would otherwise still count as used.
-            torch.cuda.empty_cache()
-            if size < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-                self.make_resident()
-
-    def make_resident(self) -> None:
-        """Copy this dataset's frames to the device. The cache may hold other corpora too."""
-        counts = self._audio.frame_count
-        ends = counts.cumsum()
-        self._first_frame = ends - counts
-        shape = (int(ends[-1]), self._audio.encoder.frame_width)
-        self._resident = torch.empty(shape, dtype=torch.float16, device=self.device)
-        for start in range(0, shape[0], COPY_FRAMES):
-            rows = np.arange(start, min(start + COPY_FRAMES, shape[0]))
-            moved = (self._audio.first_frame - self._first_frame)[ends.searchsorted(rows, "right")]
-            block = torch.from_numpy(self._audio.frames[rows + moved])
-            self._resident[start : start + len(rows)] = block
+        self._resident = resident_frames(self._audio, device) if device.type == "cuda" else None
 
     def steady_noise(self, clips: Integers) -> Tensor:
         """Each clip's background, [clip, 1, width]."""
@@ -67,10 +71,11 @@ class FrameStore:
         if offsets is None:
             offsets = np.arange(self.dataset.grid.window_frames)
         rows = frame_indices(starts, self._audio.frame_count[clips], offsets)
-        rows += self._first_frame[clips, None]
+        source = self._resident or self._audio
+        rows += source.first_frame[clips, None]
         if self._resident is None:
             return upload(self._audio.frames[rows], self.signal_device)
-        return self._resident[upload(rows, self.device)]
+        return self._resident.frames[upload(rows, self.device)]
 
     def signal(self, clips: Integers, starts: Integers, offsets: Integers | None = None) -> Tensor:
         return self.acoustics.signal(self.frames(clips, starts, offsets))

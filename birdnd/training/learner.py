@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from birdnd.decision.scopes import Scope
-from birdnd.devices import predicts_in_bf16, trains_in_bf16
+from birdnd.devices import training_precision
 from birdnd.encoders.on_device import EncoderNetwork
 from birdnd.errors import InputError
 from birdnd.models.frozen_heads import FrozenNetwork
@@ -20,6 +20,7 @@ from birdnd.storage import digest
 from birdnd.terminal import warn
 from birdnd.training import distributed
 from birdnd.training.batches import Batch, BatchSource, classifier_batches, in_halves
+from birdnd.training.capturing import steps_per_draw
 from birdnd.training.criteria import Criterion, Presence, PresenceWithTeacher
 from birdnd.training.detector_scale import fold_offsets
 from birdnd.training.frames import FrameStore
@@ -75,25 +76,29 @@ class Learner:
         config, device, train = self.config, self.store.device, self.config.train
         loss, folder = self.run.ingredients.loss, self.run.folder
         assert train.steps
-        self.body.bf16 = bf16 = trains_in_bf16(train.precision, device)
-        self.network.place(device, bf16)
+        self.body.precision = precision = training_precision(train.precision, device)
+        self.network.place(device, precision)
 
         refit = Refit(config.refit, members, self.store) if config.refit else None
-        mixer = self._mixer(refit.hints() if refit else None)
+        # A method of the user's own may choose the size of its batches.
+        at_once = 1 if config.is_foreign else steps_per_draw(train, device)
+        mixer = self._mixer(refit.hints() if refit else None, at_once)
         batches, criterion = self._objective(mixer)
         if refit:
             refit.start(self.network)
-            batches = refit.distilled(batches, bf16)
+            batches = refit.distilled(batches, precision)
         if isinstance(self.network, FrozenNetwork) and isinstance(mixer, ViewMixer):
             suit_to_corpus(self.network, mixer, self.scopes)
         # Batches that are half normal need no warm-up.
         ce_steps = 0 if len(self.scopes) == 1 else round(train.ce_share * train.steps)
         files = folder.checkpoint, folder.metrics
-        plan = Plan(self.title, train, loss, train.steps, ce_steps, self.seed, *files, on_step)
+        plan = Plan(
+            self.title, train, loss, train.steps, ce_steps, self.seed, *files, on_step, at_once
+        )
         inputs = partial(self._as_features, batches) if self.parent else batches
         seconds = fit(self.network, inputs, criterion, plan)
         # Thresholds must be tuned in the precision that prediction uses.
-        self.body.bf16 = predicts_in_bf16(device)
+        self.body.precision = torch.float32
         if refit and distributed.is_main():
             self.ensemble_offset = refit.calibrate(self.network)
         if self.method:
@@ -105,8 +110,8 @@ class Learner:
             )
         return seconds
 
-    def _mixer(self, hints: SamplingHints | None) -> Mixer:
-        config, ingredients = self.config, self.run.ingredients
+    def _mixer(self, hints: SamplingHints | None, batches: int) -> Mixer:
+        config, ingredients = self.config.drawing(batches), self.run.ingredients
         extra, uses_unlabelled = ingredients.augmentations, ingredients.loss.uses_unlabelled
         if self.store.embeddings:
             return ViewMixer(
@@ -150,7 +155,7 @@ class Learner:
         if self.scopes and self.config.fold is not None and not self.config.is_foreign:
             return None
         examples, is_waveform = self._examples().cpu(), bool(self.config.waveform)
-        self.network.place(torch.device("cpu"), bf16=False)
+        self.network.place(torch.device("cpu"))
         module = InferenceNetwork(self.network, self.store.acoustics, not self.scopes)
         graph = checked_graph(module, examples, any_length=is_waveform)
         if graph is None and (self.config.is_foreign or is_waveform):

@@ -18,6 +18,7 @@ from birdnd.models.networks import Network
 from birdnd.settings import TrainSettings
 from birdnd.training import distributed
 from birdnd.training.batches import Batch, BatchSource
+from birdnd.training.capturing import training_features
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
 from birdnd.training.criteria import Criterion
 from birdnd.training.losses.loss import Loss
@@ -30,7 +31,10 @@ CHECK_EVERY_STEPS = 25
 
 @dataclass(frozen=True)
 class Plan:
-    """The first `ce_steps` use CE: among many species, a bounded loss alone settles on absent."""
+    """The first `ce_steps` use CE: among many species, a bounded loss alone settles on absent.
+
+    Each batch that is drawn serves `steps_per_draw` steps.
+    """
 
     title: str
     train: TrainSettings
@@ -41,6 +45,7 @@ class Plan:
     checkpoint: Path
     metrics: Path
     on_step: Callable[[], None] = lambda: None
+    steps_per_draw: int = 1
 
 
 def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan) -> float | None:
@@ -68,18 +73,23 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
         losses[:first] = so_far
 
     network.train()
-    step_of = distributed.synchronised(_Step(network, criterion, train.compile))
+    # Small gradients vanish in fp16, unless the loss is scaled up.
+    is_fp16 = bool(network.encoder and network.encoder.precision == torch.float16)
+    scaler = torch.GradScaler(device.type, enabled=is_fp16)
+    drawn = batches(_seeded(plan, first - first % plan.steps_per_draw))
+    features = training_features(network, drawn.share(0, plan.steps_per_draw).inputs, train.compile)
+    step_of = distributed.synchronised(_Step(network, criterion, features))
     began = saved_at = time.monotonic()
     for step in range(first, plan.steps):
-        # Seeding each step makes a resumed run equal an unbroken one.
-        rng = np.random.default_rng([plan.seed, step * distributed.size() + distributed.rank()])
-        torch.manual_seed(int(rng.integers(2**63)))
+        rng, number = _seeded(plan, step), step % plan.steps_per_draw
+        drawn = drawn if number else batches(rng)
         kind = warm_up if step < plan.ce_steps else plan.loss
-        loss = step_of(batches(rng), kind)
+        loss = step_of(drawn.share(number, plan.steps_per_draw), kind)
         optimiser.param_groups[0]["lr"] = float(rates[step])
         optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
         losses[step] = loss.detach()
         plan.on_step()
 
@@ -97,17 +107,21 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     return (time.monotonic() - began) * plan.steps / left if left else None
 
 
+def _seeded(plan: Plan, step: int) -> np.random.Generator:
+    """Seeding each step, torch included, makes a resumed run equal an unbroken one."""
+    rng = np.random.default_rng([plan.seed, step * distributed.size() + distributed.rank()])
+    torch.manual_seed(int(rng.integers(2**63)))
+    return rng
+
+
 class _Step(nn.Module):
     """All that a step trains, as the one module that DDP wants."""
 
-    def __init__(self, network: Network, criterion: Criterion, compiled: bool) -> None:
+    def __init__(
+        self, network: Network, criterion: Criterion, features: Callable[[Tensor], Tensor]
+    ) -> None:
         super().__init__()
-        self.network, self.criterion = network, criterion
-        self._features = (
-            torch.compile(network.features, mode="reduce-overhead")
-            if compiled
-            else network.features
-        )
+        self.network, self.criterion, self._features = network, criterion, features
 
     def forward(self, batch: Batch, loss: Loss) -> Tensor:
         return self.criterion(self._features(batch.inputs), self.network, batch, loss)
@@ -128,9 +142,7 @@ def _schedule(steps: int) -> Floats:
 
 
 def tune_for(network: nn.Module, device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-    elif device.type == "cpu":
+    if device.type == "cpu":
         keep_freed_memory()
         for module in network.modules():
             if type(module) is nn.Conv2d and module.groups > 1:

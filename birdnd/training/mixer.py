@@ -220,4 +220,6 @@ class Mixer:
         range_db: tuple[float, float] | None = None,
     ) -> None:
         snr_db = uniform(noise, *(range_db or self.augment.snr_db))
-        signal.index_add_(0, upload(rows, self.device), noise * self.acoustics.from_db(-snr_db))
+        # MPS fails on no rows.
+        if len(rows):
+            signal.index_add_(0, upload(rows, self.device), noise * self.acoustics.from_db(-snr_db))

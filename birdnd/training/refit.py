@@ -11,7 +11,7 @@ from birdnd.decision.rule import probability
 from birdnd.decision.scopes import ranking_set
 from birdnd.decision.search import search
 from birdnd.decision.validation import Validation
-from birdnd.devices import predicts_in_bf16, upload
+from birdnd.devices import upload
 from birdnd.models.loading import load_into, trained_body
 from birdnd.models.networks import Network, classifier
 from birdnd.runs.finished import Run
@@ -37,7 +37,7 @@ def trained_classifier(run: Run, store: FrameStore) -> Network:
         config.trainable, config.backbone.name, config.frames, config.versions, run.folder.path
     )
     network = load_into(classifier(body, len(run.result.species)), run.weights(), run.name)
-    return network.place(device, predicts_in_bf16(device))
+    return network.place(device)
 
 
 class Refit:
@@ -54,12 +54,12 @@ class Refit:
                 {name: sum(each[name] for each in states) / len(states) for name in states[0]}
             )
 
-    def distilled(self, batches: BatchSource, bf16: bool) -> BatchSource:
+    def distilled(self, batches: BatchSource, precision: torch.dtype) -> BatchSource:
         """Blend the targets with one fold's scores, in turn. Losses are linear in their target,
         so over the steps that is the ensemble's mean, at the cost of one network."""
         if not self.settings.distil:
             return batches
-        networks = [each.place(self.store.device, bf16) for each in self.networks]
+        networks = [each.place(self.store.device, precision) for each in self.networks]
         weights = upload(
             (self.settings.distil * self.learned).astype(np.float32), self.store.device
         )
@@ -74,10 +74,7 @@ class Refit:
 
     def calibrate(self, network: Network) -> float:
         """Make the folds' thresholds fit the network. Returns their offset for the ensemble."""
-        folds = [
-            each.place(self.store.device, predicts_in_bf16(self.store.device))
-            for each in self.networks
-        ]
+        folds = [each.place(self.store.device) for each in self.networks]
         excess, of_ensemble = excess_logits(network, folds, self._validation(), self.store)
         network.lower_by(excess)
         return of_ensemble

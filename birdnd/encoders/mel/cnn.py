@@ -72,7 +72,11 @@ class MelCnn(EncoderNetwork):
     def forward(self, power: Tensor) -> Tensor:
         pieces = _in_pieces(power, self.frames)
         image = to_image(pieces.flatten(end_dim=1))
-        with torch.autocast(image.device.type, torch.bfloat16, enabled=self.bf16):
+        is_half = self.precision != torch.float32
+        # A CUDA graph must cast the weights anew at each step.
+        with torch.autocast(
+            image.device.type, self.precision if is_half else None, is_half, cache_enabled=False
+        ):
             feature_map = self._feature_map(image)
         by_time = feature_map.float().mean(dim=2)
         # The mean suits a long song, and the maximum a single call.

@@ -5,7 +5,7 @@ features in torch. Prediction on a CPU needs only the front end, and the network
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from pydantic import Field
 

@@ -56,5 +56,6 @@ def fold_offsets(
 def _features(parent: Run, negatives: SyntheticNegatives, store: FrameStore) -> Floats:
     if (weights := parent.result.weights_digest or parent.name) not in _last_features:
         _last_features.clear()
-        _last_features[weights] = negatives.scored_by(trained_classifier(parent, store).features)
+        classifier = trained_classifier(parent, store.device)
+        _last_features[weights] = negatives.scored_by(classifier.features)
     return _last_features[weights]

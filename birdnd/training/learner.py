@@ -61,7 +61,7 @@ class Learner:
             frozen = frozen_network(self.store.embeddings, species, self.method, self.scopes)
             return frozen.scaling, frozen
         torch.manual_seed(self.seed)
-        body = trained_classifier(self.parent, self.store).encoder if self.parent else None
+        body = trained_classifier(self.parent, self.store.device).encoder if self.parent else None
         if config.has_backbone:
             body = config.trainable.network(config.backbone, config.frames)
         if self.method:

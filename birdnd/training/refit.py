@@ -18,6 +18,7 @@ from birdnd.runs.finished import Run
 from birdnd.settings import RefitSettings
 from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.calibration import excess_logits
+from birdnd.training.embedding import Embeddings
 from birdnd.training.frames import FrameStore
 from birdnd.training.frozen_networks import frozen_network
 from birdnd.training.mixer import SamplingHints
@@ -28,10 +29,12 @@ from birdnd.training.sampling import slot_weights
 SHARPNESS = 2.0
 
 
-def trained_classifier(run: Run, store: FrameStore) -> Network:
-    config, device = run.config, store.device
-    if store.embeddings:
-        head = frozen_network(store.embeddings, len(run.result.species))
+def trained_classifier(
+    run: Run, device: torch.device, embeddings: Embeddings | None = None
+) -> Network:
+    config = run.config
+    if embeddings:
+        head = frozen_network(embeddings, len(run.result.species))
         return load_into(head, run.weights(), run.name).to(device)
     body = trained_body(
         config.trainable, config.backbone.name, config.frames, config.versions, run.folder.path
@@ -43,7 +46,7 @@ def trained_classifier(run: Run, store: FrameStore) -> Network:
 class Refit:
     def __init__(self, settings: RefitSettings, members: Sequence[Run], store: FrameStore) -> None:
         self.settings, self.members, self.store = settings, members, store
-        self.networks = [trained_classifier(run, store) for run in members]
+        self.networks = [trained_classifier(run, store.device, store.embeddings) for run in members]
         self.learned = np.array([~turn.split.hidden for turn in store.dataset.fold_turns()])
 
     def start(self, network: Network) -> None:

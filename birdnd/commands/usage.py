@@ -34,7 +34,7 @@ KEYS = {
     "tune.nocall_share=0.55": "the share of nocall windows to tune a submission for",
     "tune.field_nocall_share=0.95": "the same for field audio",
     "tune.objective=row_f1": "or accuracy or fixed (0.5), for the detectors' cutoffs",
-    "model=FILE": "the model file; by default model.safetensors under out",
+    "model=FILE": "by default model.safetensors under out; birdnet needs no training",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
     "predict.formats=LIST": "any of raven,audacity,birdnet,parquet; or none",
@@ -43,6 +43,9 @@ KEYS = {
     "predict.tuned_for=field": "or submission, for more birds and more false calls",
     "predict.overlap_s=0": "seconds that neighbouring windows share",
     "predict.species=FILE": "report only these; or names with commas between",
+    "predict.latitude=DEGREES": "with model=birdnet, report only the birds expected there",
+    "predict.longitude=DEGREES": "the same; south and west are negative",
+    "predict.non_birds=false": "true also reports BirdNET's frogs, insects, people and engines",
     "predict.threshold=P": "one threshold in place of the tuned ones",
     "predict.thresholds=FILE": "a table with the columns species and threshold",
     "predict.merge=false": "true joins neighbouring windows into events",
@@ -94,7 +97,11 @@ COMMANDS = {
     ),
     "predict": Command(
         "Write the detections in field recordings, or a Kaggle submission",
-        ("predict input=cards predict.formats=raven", "predict --submission"),
+        (
+            "predict input=cards model=birdnet predict.latitude=52.3 predict.longitude=0.3",
+            "predict input=cards predict.formats=raven",
+            "predict --submission",
+        ),
         (
             "input",
             "results",
@@ -148,7 +155,7 @@ COMMANDS = {
     ),
     "info": Command(
         "Say what a model file is, with a methods paragraph to paste",
-        ("info", "info model=birds.safetensors"),
+        ("info", "info model=birds.safetensors", "info model=birdnet"),
         ("out", "model"),
     ),
     "export": Command(
@@ -165,7 +172,8 @@ def help_text(name: str | None) -> str:
         command = COMMANDS[name]
         lines = [f"usage: birdnd {name} {command.arguments}", "", f"{command.summary}."]
     else:
-        command = Command("", ("demo", "run data.root=my_birds", "predict input=cards"), ("",))
+        trained = ("run data.root=my_birds", "predict input=cards")
+        command = Command("", ("demo", "predict input=cards model=birdnet", *trained), ("",))
         lines = ["usage: birdnd COMMAND [key=value ...] [-m]", "", "Commands:"]
         lines += [f"  {each:<10}{about.summary}" for each, about in COMMANDS.items()]
     lines += ["", "Examples:", *(f"  birdnd {example}" for example in command.examples)]

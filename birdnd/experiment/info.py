@@ -56,6 +56,8 @@ def _of_file(about: ModelInfo, used: Decision, settings: Settings) -> str:
     detectors = counted(sum(bool(part.scopes) for part in about.parts.values()), "nocall detector")
     method = f" (detector={about.detector})" if about.detector else ""
     say(f"It has {detectors}{method}, and uses gate.rule={used.rule}.")
+    if card and card.detector_licence:
+        say(f"Their backbone's licence is {card.detector_licence}, which binds the whole file.")
     if about.versions:
         say(f"Versions of its training code: {', '.join(map(' '.join, about.versions.items()))}.")
     say_sentences(how_good(about))

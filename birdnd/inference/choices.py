@@ -66,9 +66,14 @@ class SpeciesFinder:
         if unknown := [name for name, indices in zip(names, found, strict=True) if not indices]:
             raise InputError(
                 f"{source} names species that the model does not know: {some_of(unknown)}."
-                f"{suggestion(unknown[0].casefold(), self._loose)} Correct or remove them."
+                f"{self._suggestion(unknown[0])} Correct or remove them."
             )
         return found
+
+    def _suggestion(self, name: str) -> str:
+        if isinstance(self._info, PublishedInfo) and (alike := self._matcher.namesakes(name)):
+            return f" Did you mean {' or '.join(self._info.species[each] for each in alike)}?"
+        return suggestion(name.casefold(), self._loose)
 
 
 def wanted_species(

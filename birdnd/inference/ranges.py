@@ -72,6 +72,10 @@ class RangeFilter:
 
 def range_filter(info: ModelInfo, region: Region) -> RangeFilter | None:
     if region.latitude is None or region.longitude is None:
+        if region.occurrence is not None:
+            raise InputError(
+                "An occurrence needs a latitude and a longitude. Add them, or drop it."
+            )
         return None
     require_range_model(info, region)
     assert isinstance(info, PublishedInfo)

@@ -8,7 +8,7 @@ import numpy as np
 from birdnd.arrays import Flags
 from birdnd.decision.rule import Decision, looked_for, probability
 from birdnd.errors import counted, some_of
-from birdnd.inference.ranges import Expected, RangeFilter
+from birdnd.inference.ranges import LEAST_OCCURRENCE, Expected, RangeFilter
 from birdnd.inference.window_calls import WindowCalls
 from birdnd.models.published import THRESHOLD, PublishedInfo
 from birdnd.settings import PredictSettings
@@ -45,15 +45,17 @@ class LeftOut:
         title, birds = self.info.published.title, int(self.info.birds.sum())
         if not self.ranges:
             if self.birds_sought < birds:
-                return [f"Only {self.birds_sought:,} of {title}'s {birds:,} birds were looked for."]
+                return [f"Looked for only {self.birds_sought:,} of {title}'s {birds:,} birds."]
             keys = "predict.latitude= and predict.longitude=, or " * self.info.published.has_ranges
             return [
                 f"All {birds:,} of {title}'s birds were looked for, so some of those found may "
                 f"not live there. To leave those out, add {keys}predict.species=."
             ]
+        least = self.ranges.least
+        own = f", with predict.occurrence={least:g}" * (least != LEAST_OCCURRENCE)
         notes = [
             f"Looked for {counted(self.birds_sought, 'bird')} that the range model expects at "
-            f"{self.ranges.place} in the weeks of the recordings."
+            f"{self.ranges.place} in the weeks of the recordings{own}."
         ]
         if self.undated:
             notes.append(
@@ -99,7 +101,8 @@ def published_methods(
     if ranges:
         sentences.append(
             f"Birds were kept only where its range model gave an occurrence of at least "
-            f"{ranges.least:g} at {ranges.place} in the week of the recording."
+            f"{ranges.least:g} at {ranges.place} in the week of the recording, or over the whole "
+            "year for a recording without a date."
         )
     scores = np.unique(probability(np.array(decision.thresholds)[sought]))
     sentences.append(

@@ -56,6 +56,8 @@ def output_choices(settings: Settings, results: Path, info: ModelInfo) -> Predic
     # One coordinate alone can only be null, which drops the place.
     if settings.given & {"predict.latitude", "predict.longitude"}:
         kept |= {"latitude": settings.predict.latitude, "longitude": settings.predict.longitude}
+    if kept.get("latitude") is None:
+        kept.pop("occurrence", None)
     return settings.over("predict", settings.predict.model_copy(update=kept))
 
 

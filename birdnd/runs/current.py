@@ -47,6 +47,7 @@ def current_classifier(out: Path) -> Run:
             )
         raise InputError(
             f"{out.absolute()} has no trained classifier. "
-            "Run `birdnd train classifier` first, or set out= to an experiment that has one."
+            "Run `birdnd train classifier` first, or set out= to an experiment that has one. "
+            "model=birdnet predicts without training."
         )
     return run

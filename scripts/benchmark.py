@@ -4,8 +4,9 @@
         --peer 'other=other-tool --audio {audio} --out {out}' \\
         --training-peer 'other=other-tool train --table {table} --out {out}'
 
-RECORDINGS is any field audio, which is repeated to the lengths needed. A training peer's last
-line of output is JSON with `clips_per_second`, of 5 s each.
+MODEL is a model file, or birdnet once `birdnd download birdnet` has installed it. `--cases hour`
+times only an hour of WAV. RECORDINGS is any field audio, which is repeated to the lengths needed.
+A training peer's last line of output is JSON with `clips_per_second`, of 5 s each.
 With --device cuda this is the GPU benchmark.
 """
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from safetensors.torch import save_file
 import birdnd as api
 from birdnd.corpus.synthetic import TARGETS
 from birdnd.figures import figure
-from birdnd.models.model_file import read_model
+from birdnd.models.model_file import read_model, write_model
 from birdnd.runs.current import current_classifier
 from birdnd.runs.gates import best_gates
 from birdnd.training.estimate import expected_seconds
@@ -126,6 +127,15 @@ def test_a_model_knows_the_licence_of_the_weights_that_it_started_from(birdnd, d
     assert "no model file" in birdnd("info", status=2).err
     birdnd("tune")
     assert "published weights is apache-2.0" in birdnd("info").out
+
+
+def test_info_names_a_licence_that_only_the_detectors_bring(birdnd, model):
+    plain = read_model(model)
+    card = plain.info.card.model_copy(update={"detector_licence": "CC BY-NC-SA 4.0"})
+    bound = replace(plain, info=plain.info.model_copy(update={"card": card}))
+    write_model(Path("bound.safetensors"), bound)
+    assert "licence is CC BY-NC-SA 4.0" in birdnd("info", "model=bound.safetensors").out
+    assert "Their backbone" not in birdnd("info", f"model={model}").out
 
 
 def test_the_methods_paragraph_speaks_of_the_thresholds_and_gate_in_use(experiment):

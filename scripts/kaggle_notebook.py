@@ -23,6 +23,11 @@ import soundfile
 def submit(model: Path, competition: Path, submission: Path) -> None:
     about = json.loads(model.with_suffix(".json").read_bytes())
     rate, size = about["sample_rate"], about["window_samples"]
+    if size != 5 * rate:
+        raise SystemExit(
+            f"{model} scores {size / rate:g} s at a time, and a row is 5 s. On a bird-trained "
+            "backbone, export it with predict.tuned_for=submission."
+        )
     session = onnxruntime.InferenceSession(model)
     table = pd.read_csv(competition / "sample_submission.csv", index_col="row_id")
     rows_each = table.index.str.rpartition("_").get_level_values(0).value_counts().min()

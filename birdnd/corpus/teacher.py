@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
 from birdnd.arrays import Floats, Integers
 from birdnd.audio.decode import AudioStream
 from birdnd.corpus.dataset import Dataset
+from birdnd.encoders.waveform.samples import resampled
 from birdnd.errors import InputError, some_of
 from birdnd.formats.text import normal_text
 from birdnd.runtime import Session, open_session
@@ -167,10 +167,9 @@ class _OnnxTeacher:
 
     def _windows(self, stream: AudioStream) -> Iterator[Floats]:
         """A recording shorter than a window is repeated to fill it, and other tails are left."""
-        pending, resampler, whole = np.empty(0, np.float32), None, 0
-        for block in stream.blocks():
-            resampler = resampler or soxr.ResampleStream(stream.sample_rate, self.rate, 1)
-            pending = np.concatenate([pending, resampler.resample_chunk(block)])
+        pending, whole = np.empty(0, np.float32), 0
+        for block in resampled(stream, self.rate):
+            pending = np.concatenate([pending, block])
             while len(pending) >= self.size:
                 yield pending[: self.size]
                 pending, whole = pending[self.size :], whole + 1

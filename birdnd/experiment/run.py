@@ -1,10 +1,12 @@
 """Everything in turn: the classifier, the detectors, thresholds, the submission, the evaluation."""
 
 from birdnd import api
+from birdnd.config.overrides import without_role
+from birdnd.encoders.choice import KEYED_SECTIONS
 from birdnd.experiment.evaluate import answers_path, evaluate_answered
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import with_decision
-from birdnd.experiment.prepare import load_corpora
+from birdnd.experiment.prepare import Prepared, load_corpora
 from birdnd.experiment.train import check_trainable, classifier_plan, train_plans
 from birdnd.experiment.tune import check_model_path, say_how_good, show_tuned, write_tuned
 from birdnd.formats.kaggle import Answers, TestSet, has_test_set, read_answers, read_test_set
@@ -19,12 +21,20 @@ from birdnd.terminal import say
 from birdnd.training import distributed
 from birdnd.training.planning import plan_detectors
 
+# For each species. BirdNET learned most of its own from hundreds.
+FEW_RECORDINGS = 200
+
 
 def run(jobs: Jobs) -> Done[api.Model]:
     jobs = list(map(_in_own_folder, jobs))
     backbones = check_trainable(jobs, classifier=True, detectors=True)
     tests = list(map(_checked_test, jobs))
     corpora, plans = load_corpora(jobs, backbones), []
+    if any(map(_would_gain_from_birdnet, corpora)):
+        say(
+            "For birds with this few recordings, backbone=birdnet is likely to do better. "
+            "Its models predict more slowly, and are for non-commercial use only."
+        )
     for prepared in corpora:
         plan = classifier_plan(prepared)
         plans.append(plan + plan_detectors(prepared.settings, prepared.dataset, plan[-1]))
@@ -52,6 +62,16 @@ def run(jobs: Jobs) -> Done[api.Model]:
     else:
         say_how_good(jobs[0], models[0], measured(metrics[0], "the test set") if metrics else None)
     return Done([api.Model(job.model, device=job.device) for job in jobs], whole)
+
+
+def _would_gain_from_birdnet(prepared: Prepared) -> bool:
+    """Someone who has chosen a backbone or a front end of their own needs no such advice."""
+    job, dataset = prepared.settings, prepared.dataset
+    chosen = (without_role(name).partition(".")[0] for name in job.given)
+    if job.waveform or not {"backbone", *KEYED_SECTIONS}.isdisjoint(chosen):
+        return False
+    recordings = len(set(dataset.split.recording[dataset.is_bird]))
+    return recordings < FEW_RECORDINGS * len(dataset.species)
 
 
 def _in_own_folder(job: Settings) -> Settings:

@@ -73,8 +73,10 @@ class FrozenNetwork(Network):
     def __init__(
         self, scaling: Scaling, inner: Network, known: Sequence[int], scopes: Sequence[Scope]
     ) -> None:
-        super().__init__(None, inner.head)
-        self.scaling, self._own_logits = scaling, inner.logits
+        # Not Network's, which would hold the head's weights under a second name.
+        nn.Module.__init__(self)
+        self.encoder = inner.encoder = None
+        self.scaling, self.inner = scaling, inner
         self._has_prior, self._sign = bool(known), 1 if isinstance(inner.head, TwinHeads) else -1
         column_of = {species: scaling.width + column for column, species in enumerate(known)}
         # Padded by repeating. An output with a species that is not known gets no share.
@@ -84,12 +86,16 @@ class FrozenNetwork(Network):
         self.register_buffer("shares", torch.zeros(len(scopes)))
         self.register_buffer("offset", torch.zeros(()))
 
+    @property
+    def head(self) -> nn.Module:  # type: ignore[override]
+        return self.inner.head
+
     def features(self, inputs: Tensor) -> Tensor:
         return self.scaling(inputs)
 
     def logits(self, features: Tensor) -> Tensor:
         """The head's own, which are what training changes."""
-        return self._own_logits(features)
+        return self.inner.logits(features)
 
     def forward(self, inputs: Tensor) -> Tensor:
         pieces = inputs.flatten(end_dim=1)

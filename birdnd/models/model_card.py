@@ -63,3 +63,9 @@ class ModelCard(Frozen):
     has_teacher: bool
     training: TrainingFacts | None
     validation: ValidationFigures | None
+
+    @property
+    def licences(self) -> list[str]:
+        """Of the published weights that the model holds, or was trained from."""
+        own = self.training and self.training.licence, self.detector_licence
+        return list(dict.fromkeys(filter(None, own)))

@@ -80,4 +80,4 @@ class Features(nn.Module):
 
     def forward(self, *outputs: Tensor) -> Tensor:
         features = torch.cat(outputs, dim=1).nan_to_num(posinf=0, neginf=0)
-        return features.reshape(-1, self.pieces, features.shape[1])
+        return features.reshape(features.shape[0] // self.pieces, self.pieces, -1)

@@ -16,7 +16,7 @@ PEAK = 0.25
 
 
 def resampled(
-    stream: AudioStream, rate: int, blocks: Iterator[Samples] | None
+    stream: AudioStream, rate: int, blocks: Iterator[Samples] | None = None
 ) -> Iterator[Samples]:
     resampler = None
     for block in blocks or stream.blocks():

@@ -1,0 +1,265 @@
+"""Training on a frozen backbone, with small stand-ins for BirdNET and for a user's own model."""
+
+import json
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from onnx import helper
+
+import birdnd as api
+from birdnd.cli import main
+from birdnd.inference.engine import Engine
+from birdnd.models.model_file import read_model
+from birdnd.pretrained.drafting import Draft
+from birdnd.pretrained.installing import install
+from birdnd.runs.current import current_classifier
+from birdnd.runtime import open_session
+from birdnd.training import views
+from birdnd.training.embedding import Embeddings, shared_embeddings
+from tests import small_birdnet
+from tests.support import SMALL_MEL, noise, read_csv, tone, write_audio
+
+OUT = Path("outputs/default")
+MODEL = OUT / "model.safetensors"
+# By common name, by scientific name, by the table of species, and not known at all.
+PITCHES = {"Great Tit": 3300, "Turdus merula": 1300, "rob": 2200, "frog": 700}
+SMALL = ["split.folds=2", "split.groups=1", "device=cpu", "train.steps=20", "train.lr=0.01"]
+OWN = ["backbone=onnx", "backbone.file=own.onnx", "backbone.sample_rate=8000"]
+OWN += ["backbone.window_s=2"]
+
+
+def call(label, seconds=3, rate=32_000, seed=0):
+    beeps = np.arange(round(seconds * rate)) / rate % 0.5 < 0.3
+    sound = tone(seconds, rate, PITCHES[label] * (1 + seed / 100)) * beeps
+    return (sound + noise(seconds, rate, seed)).astype(np.float32)
+
+
+def write_corpus(root):
+    for label in PITCHES:
+        for number in range(2):
+            write_audio(root / label / f"{number}.wav", call(label, 2 + number, seed=number))
+    (root / "species.csv").write_text("species,scientific_name\nrob,Erithacus rubecula\n")
+
+
+def write_own_model(path, opset=18, one_at_a_time=False):
+    """Perch's signature: a fixed window in, and an embedding among other outputs."""
+    draft, time = Draft(), np.arange(80) / 8000
+    filters = np.hanning(80) * np.sin(2 * np.pi * np.linspace(300, 3800, 24)[:, None] * time)
+    samples = draft.add("Reshape", "inputs", [1 if one_at_a_time else -1, 1, 16_000])
+    bands = draft.add("Abs", draft.add("Conv", samples, filters[:, None], strides=[37]))
+    embedding = draft.add("Flatten", draft.add("GlobalAveragePool", bands))
+    outputs = {"label": (draft.add("Neg", embedding), 24), "embedding": (embedding, 24)}
+    model = onnx.load_from_string(draft.finished("batch", {"inputs": 16_000}, outputs))
+    model.opset_import[0].CopyFrom(helper.make_opsetid("", opset))
+    onnx.save(model, path)
+
+
+def stand_in(patch, home):
+    """The small models in place of the published ones, and few views of each clip."""
+    small_birdnet.publish(patch)
+    patch.setenv("BIRDND_HOME", str(home))
+    patch.setattr(views, "VIEWS_PER_ROOT", 15)
+    shared_embeddings.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def on_birdnet(made_once):
+    """A corpus, the installed models and a finished experiment. Tests only read them."""
+
+    def fill(folder):
+        write_corpus(folder / "data")
+        with pytest.MonkeyPatch.context() as patch:
+            stand_in(patch, folder / "home")
+            patch.chdir(folder)
+            install("birdnet", small_birdnet.write_birdnet(folder / "v2"))
+            install("birdnet3", small_birdnet.write_birdnet3(folder / "v3"))
+            assert main(["run", "backbone=birdnet", *SMALL, "gate.rule=soft"]) == 0
+
+    return made_once("on_birdnet", fill)
+
+
+@pytest.fixture(autouse=True)
+def _ready(on_birdnet, monkeypatch):
+    stand_in(monkeypatch, on_birdnet / "home")
+    shutil.copytree(on_birdnet / "data", "data")
+    write_own_model("own.onnx")
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """The windows that a backbone has had to hear."""
+    keys, embedded = [], Embeddings._embedded
+
+    def spy(self, makers):
+        keys.extend(makers)
+        return embedded(self, makers)
+
+    monkeypatch.setattr(Embeddings, "_embedded", spy)
+    return keys
+
+
+def assert_tells_them_apart(model, seconds=3):
+    for label in PITCHES:
+        assert model.scores(call(label, seconds, seed=2), 32_000).iloc[0].idxmax() == label
+
+
+def assert_export_agrees(birdnd, path, *keys, atol=2e-3, **options):
+    birdnd("export", f"model={path}", "export.path=m.onnx", *keys)
+    about, model = json.loads(Path("m.json").read_text()), api.Model(path, **options)
+    rate, seconds = about["sample_rate"], about["window_samples"] / about["sample_rate"]
+    windows = [call(label, seconds, rate, 2) for label in PITCHES]
+    windows += [noise(seconds, rate).astype(np.float32), 0 * windows[0]]
+    scores, calls = open_session("m.onnx").run(None, {"audio": np.stack(windows)})
+    for window, own_scores, own_calls in zip(windows, scores, calls, strict=True):
+        assert_allclose(own_scores, model.scores(window, rate).iloc[0], atol=atol)
+        assert set(np.array(model.species)[own_calls]) == set(
+            model.detections(window, rate).species
+        )
+    assert calls.any() and not calls[-1].any()
+    return about
+
+
+def test_known_species_start_from_birdnet_and_others_are_learned(birdnd, on_birdnet, heard):
+    said = birdnd(
+        "train", "classifier", "backbone=birdnet", *SMALL, f"cache={on_birdnet / 'outputs/cache'}"
+    ).out
+    assert "knows 3 of your 4 species" in said and "recordings alone: frog." in said
+    assert "Eurasian Blackbird" in said and "European Robin" in said and "non-commercial" in said
+    run = current_classifier(OUT)
+    shares = dict(zip(run.result.species, run.weights()["shares"], strict=True))
+    assert shares.pop("frog") == 0 and all(0 < each < 1 for each in shares.values())
+    assert not heard
+
+
+def test_the_model_file_is_all_that_prediction_needs_and_it_loads_no_torch(birdnd, on_birdnet):
+    write_audio("cards/a.wav", call("frog", 7, 44_100), 44_100)
+    code = (
+        "import sys; sys.modules['torch'] = None; from birdnd.cli import main; "
+        "sys.exit(main(sys.argv[1:]))"
+    )
+    keys = [f"model={on_birdnet / MODEL}", "input=cards", "results=found", "device=cpu"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BIRDND_HOME", "nowhere")
+        subprocess.run(
+            [sys.executable, "-c", code, "predict", "predict.threshold=0", *keys], check=True
+        )
+        said = birdnd("info", keys[0]).out
+    assert set(read_csv("found/detections.csv").start_s.astype(float)) == {0, 3, 6}
+    assert "CC BY-NC-SA 4.0" in said and not Path("nowhere").exists()
+
+
+def test_an_export_holds_birdnet_and_its_licence(birdnd, on_birdnet):
+    about = assert_export_agrees(birdnd, on_birdnet / MODEL)
+    assert about["licences"] == ["CC BY-NC-SA 4.0"] and about["window_samples"] == 144_000
+    assert "backbone=birdnet" in birdnd("export", "model=birdnet", status=2).err
+
+
+def test_a_submissions_row_is_its_best_piece_in_the_export_too(birdnd, on_birdnet):
+    model, sound = on_birdnet / MODEL, np.concatenate([call("frog", 2.5), call("rob", 2.5)])
+    write_audio("contest/test_soundscapes/a.wav", sound, subtype="FLOAT")
+    Path("contest/sample_submission.csv").write_text("row_id,frog,rob\na_5,0,0\n")
+    keys = f"model={model}", "gate.rule=none"
+    birdnd("predict", "--submission", *keys, "data.root=contest", "submission.path=own.csv")
+    row = pd.read_csv("own.csv", index_col=0).iloc[0]
+    pieces = api.Model(model, gate="none").scores(sound, 32_000, overlap_s=2.5)[:5]
+    assert_allclose(row, pieces[row.index].max(), atol=2e-3)
+    birdnd("export", *keys, "predict.tuned_for=submission", "export.path=m.onnx")
+    notebook = Path(__file__).parents[1] / "scripts/kaggle_notebook.py"
+    submit = runpy.run_path(str(notebook))["submit"]
+    submit(Path("m.onnx"), Path("contest"), Path("notebook.csv"))
+    assert_allclose(pd.read_csv("notebook.csv", index_col=0).iloc[0], row, atol=0.02)
+
+
+def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
+    birdnd("run", *OWN, *SMALL)
+    model = api.Model(MODEL)
+    assert_tells_them_apart(model)
+    assert model.embeddings(call("rob"), 32_000).shape == (2, 24)
+    assert len(heard) == len(set(heard)) > 100
+
+    heard.clear()
+    shared_embeddings.cache_clear()
+    assert "Training 3" in birdnd("train", "classifier", *OWN, *SMALL, "loss=lq").out
+    assert not heard
+
+    write_audio("cards/a.wav", call("frog", 2, seed=3) + call("rob", 2, seed=3) / 9)
+    birdnd("predict", "input=cards", "predict.threshold=0")
+    found = read_csv(OUT / "results/cards/detections.csv")
+    verdicts = np.where(found.species == "frog", "right", "wrong")
+    found.assign(verdict=verdicts, input=Path("cards").absolute()).to_csv("verdicts.csv")
+    said = birdnd("review", "labels=verdicts.csv").out
+    again = next(line for line in said.splitlines() if "birdnd run" in line)
+    birdnd(*shlex.split(again)[1:])
+    assert current_classifier(OUT).result.training.recordings == 9 and 0 < len(heard) < 30
+
+
+@pytest.mark.parametrize("method", ["per_species", "arcface", "loudness"])
+def test_other_nocall_methods_work_on_a_frozen_backbone(birdnd, method):
+    keys = [*SMALL, "split.fold=0"]
+    birdnd("train", "classifier", *OWN, *keys)
+    birdnd("train", "detector", *keys, f"detector={method}")
+    birdnd("tune", "gate.rule=soft")
+    assert read_model(MODEL).info.detector == method
+    gated, plain = (api.Model(MODEL, gate=rule) for rule in ("soft", "none"))
+    kept = [
+        (gated.scores(sound, 32_000) / plain.scores(sound, 32_000)).max(axis=None)
+        for sound in (call("rob", 2), noise(2))
+    ]
+    assert kept[0] > kept[1]
+    assert_export_agrees(birdnd, MODEL)
+
+
+def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
+    cnn = [*SMALL_MEL, "classifier.backbone=test_resnet", "classifier.backbone.pretrained=false"]
+    keys = ["detector=per_species", "detector.backbone=birdnet3", "gate.rule=soft"]
+    birdnd("run", *cnn, *SMALL, "split.fold=0", "train.precision=fp32", *keys)
+    said = birdnd("info").out
+    assert "CC BY-NC-SA 4.0" in said
+    assert_export_agrees(birdnd, MODEL, atol=0.02)
+
+    excerpts, embed = [], Engine._embed_beside
+    monkeypatch.setattr(Engine, "_embed_beside", lambda *a: excerpts.append(a[1]) or embed(*a))
+    sound = np.concatenate([np.zeros(160_000), call("rob", 5), np.zeros(160_000)])
+    assert set(api.Model(MODEL).detections(sound, 32_000, threshold=1e-9).start_s) == {5}
+    assert len(excerpts) == 1
+    api.Model(MODEL).detections(sound, 32_000, threshold=1)
+    assert len(excerpts) == 1
+
+
+def test_audit_finds_a_wrong_label(birdnd):
+    for label in PITCHES:
+        write_audio(f"data/{label}/2.wav", call(label, 1, seed=2))
+        write_audio(f"data/{label}/3.wav", call(label, 1.5, seed=3))
+    write_audio("data/frog/wrong.wav", call("rob", 2.5, seed=4))
+    birdnd("audit", *OWN, *SMALL)
+    worst = read_csv(OUT / "audit.csv").iloc[0]
+    assert (worst.file, worst.suggested) == ("frog/wrong.wav", "rob")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (["backbone=onnx"], "backbone.file= and backbone.sample_rate= and backbone.window_s="),
+        ([*OWN[:3], "backbone.window_s=5"], "Check backbone.sample_rate and backbone.window_s"),
+        ([*OWN, "backbone.output=logits"], "label, embedding"),
+        ([OWN[0], "backbone.file=data/species.csv", *OWN[2:]], "is not an ONNX model"),
+        ([OWN[0], "backbone.file=absent.onnx", *OWN[2:]], "absent.onnx does not exist"),
+        (["backbone=birdnet", "backbone.window_s=5"], "does not go with backbone=birdnet"),
+        (["backbone=birdnet", "backbone.pretrained=false"], "Drop backbone.pretrained="),
+        (["backbone=birdnet", "mel.bands=64"], "front end of its own"),
+        (["backbone=birdnet", "teacher.file=own.onnx"], "Drop teacher.file="),
+        (["backbone=birdnet", "detector.backbone=resnet18"], "Drop detector.backbone="),
+    ],
+)
+def test_keys_that_cannot_work_are_refused_before_any_audio_is_read(birdnd, keys, words):
+    assert words in birdnd("run", *keys, status=2).err
+    assert not Path("outputs/cache").exists()

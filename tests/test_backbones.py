@@ -199,7 +199,7 @@ def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
     said = birdnd("review", "labels=verdicts.csv").out
     again = next(line for line in said.splitlines() if "birdnd run" in line)
     birdnd(*shlex.split(again)[1:])
-    assert current_classifier(OUT).result.training.recordings == 9 and 0 < len(heard) < 30
+    assert sum(current_classifier(OUT).result.training.clips) == 9 and 0 < len(heard) < 30
 
 
 @pytest.mark.parametrize("method", ["per_species", "arcface", "loudness"])

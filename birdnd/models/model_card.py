@@ -67,5 +67,5 @@ class ModelCard(Frozen):
     @property
     def licences(self) -> list[str]:
         """Of the published weights that the model holds, or was trained from."""
-        own = self.training and self.training.licence, self.detector_licence
+        own = self.training.licence if self.training else None, self.detector_licence
         return list(dict.fromkeys(filter(None, own)))

@@ -9,6 +9,7 @@ import pytest
 from birdnd.config.resolving import default_keys
 from birdnd.experiment.experiment import Experiment
 from birdnd.values import flattened
+from tests import small_birdnet, tone_birdnet
 from tests.support import QUICK, read_csv, runs_in, songs, write_audio
 
 REPOSITORY = Path(__file__).parents[1]
@@ -17,7 +18,7 @@ TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 STEP = re.compile(
     r"(?:as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```|^    birdnd ([^#\n]*)", re.MULTILINE | re.DOTALL
 )
-WALKTHROUGHS = ("ecologists.md", "kaggle.md", "researchers.md")
+WALKTHROUGHS = ("ecologists.md", "kaggle.md", "researchers.md", "birdnet.md")
 # The folders that the manual's examples name, all of which the test corpus stands in for.
 CORPORA = ("my_birds", "provence", "COMPETITION")
 
@@ -42,8 +43,10 @@ def test_links_lead_somewhere():
 
 
 @pytest.fixture
-def examples(data, experiment, model):
+def examples(data, experiment, model, monkeypatch):
     """All that the examples take for granted."""
+    small_birdnet.publish(monkeypatch)
+    tone_birdnet.install()
     for name in CORPORA:
         Path(name).symlink_to(data)
     Path("noise").symlink_to(data / "noise")
@@ -101,6 +104,8 @@ def test_the_examples_of_each_reference_page_run(birdnd, examples, page):
     for words, said in follow(page, birdnd, QUICK, before):
         if words:
             check_results(words, dict(word.split("=") for word in words if "=" in word), said)
+        elif "birds" in said:
+            assert "scientific_name" in said["birds"]
         elif "scores" in said:
             assert len(said["scores"]) == 5 and len(said["embeddings"]) == 1
         else:
@@ -118,8 +123,10 @@ def check_results(words, keys, said):
     elif words[0] == "predict":
         results = Path(keys.get("results", out / "results/cards"))
         assert list(read_csv(results / "files.csv").status) == ["ok"]
+        if keys.get("model") == "birdnet":
+            assert json.loads((results / "settings.json").read_text())["model"] == "birdnet"
         # A page that trains first has a model of four steps, which finds nothing.
-        if len(runs_in(out, "classifier")) == 1:
+        elif len(runs_in(out, "classifier")) == 1:
             assert list(read_csv(results / "detections.csv").species) == ["riser", "riser"]
         found = (read_csv(results / "detections.csv").species == "riser").sum()
         for kind in filter(None, keys.get("predict.formats", "").split(",")):

@@ -1,17 +1,22 @@
 """Each reader's page, followed step by step on synthetic birds with a small network."""
 
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from birdnd.pretrained.catalogue import PUBLISHED
+from tests import small_birdnet, tone_birdnet
 from tests.support import TINY, read_csv, songs, write_audio
 from tests.test_docs import REPOSITORY, follow
+from tests.tone_birdnet import BIRDS, BLACKBIRD, ENGINE, RATE, ROBIN, TIT, WARBLER, calls
 
 DOCS = REPOSITORY / "docs"
-OUT = Path("outputs/default")
+OUT, OWN = Path("outputs/default"), Path("my_model")
 LEARNS = [*TINY, "train.lr=0.005", "augment.denoise=0", "augment.other_background=0"]
 # By site, the bird in each five seconds from half past five.
 PLANTED = {
@@ -20,7 +25,59 @@ PLANTED = {
 }
 
 
-def test_an_ecologist_gets_from_sd_cards_to_a_checked_species_list(birdnd, corpus):
+def ecologists_half(number):
+    """The first uses BirdNET, and the second trains."""
+    halves = (DOCS / "ecologists.md").read_text(encoding="utf-8").split("## A model of your own")
+    Path("page.md").write_text(halves[number], encoding="utf-8")
+    return Path("page.md")
+
+
+@pytest.fixture
+def _birdnet(monkeypatch):
+    small_birdnet.publish(monkeypatch)
+    tone_birdnet.install()
+
+
+@pytest.mark.usefixtures("_birdnet")
+def test_an_ecologist_without_labels_gets_from_sd_cards_to_a_checked_species_list(birdnd):
+    write_audio("cards/fen/20240501_053000.WAV", calls(TIT, ENGINE, WARBLER, ROBIN), RATE)
+    write_audio("cards/wood/20240101_053000.WAV", calls(WARBLER, BLACKBIRD), RATE)
+
+    def listen(words):
+        if words[0] == "review":
+            found = read_csv(OUT / "results/cards/detections.csv")
+            verdicts = np.where(found.species == ROBIN, "wrong", "right")
+            # The report adds these two.
+            about = {"input": Path("cards").absolute(), "model_file": "birdnet"}
+            found.assign(verdict=verdicts, **about).to_csv("verdicts.csv")
+
+    said = {words[0]: each for words, each in follow(ecologists_half(0), birdnd, [], listen)}
+    found = read_csv(OUT / "results/cards/detections.csv")
+    assert list(found.species) == [TIT, WARBLER, ROBIN, BLACKBIRD]
+    assert (found.site[3], found.time[3]) == ("wood", "2024-01-01T05:30:03.000+01:00")
+    assert f"confirmed: {BLACKBIRD}, {TIT}, {WARBLER}." in said["review"]
+    assert "48.4° N, 2.7° E in the week" in said["info"] and "[say how]" in said["info"]
+
+
+@pytest.mark.usefixtures("_birdnet")
+def test_the_examples_of_birdnets_page_run(birdnd):
+    write_audio("cards/20240501_053000.WAV", calls(*BIRDS), RATE)
+    found = [
+        list(read_csv(OUT / "results/cards/detections.csv").species)
+        for words, _ in follow(DOCS / "birdnet.md", birdnd, [])
+        if words[0] == "predict"
+    ]
+    assert found == [list(BIRDS), [TIT, BLACKBIRD, ROBIN]]
+
+
+def test_birdnets_page_has_the_hashes_that_are_checked():
+    page = (DOCS / "birdnet.md").read_text(encoding="utf-8")
+    hashes = {each.network_sha256 for each in PUBLISHED.values()}
+    hashes |= {file.sha256 for each in PUBLISHED.values() for file in each.downloads}
+    assert set(re.findall("[0-9a-f]{64}", page)) == hashes - {None}
+
+
+def test_an_ecologist_checks_a_species_list_from_a_model_of_their_own(birdnd, corpus):
     shutil.copytree(corpus / "train_audio", "my_birds")
     for number in range(6):
         write_audio(f"other_sounds/{number}.wav", songs(None, None, seed=number + 20))
@@ -34,23 +91,23 @@ def test_an_ecologist_gets_from_sd_cards_to_a_checked_species_list(birdnd, corpu
     }
 
     def detections():
-        found = read_csv(OUT / "results/cards/detections.csv")
+        found = read_csv(OWN / "results/cards/detections.csv")
         return found, list(zip(found.site, found.species, found.time.str[11:19], strict=True))
 
     def listen(words):
         if words[0] == "review":
-            found, calls = detections()
-            verdicts = ["right" if each in planted else "wrong" for each in calls]
+            found, called = detections()
+            verdicts = ["right" if each in planted else "wrong" for each in called]
             found.assign(verdict=verdicts, input=Path("cards").absolute()).to_csv("verdicts.csv")
 
     keys = [*LEARNS, "classifier.train.steps=500", "detector.train.steps=10"]
-    said = {words[0]: each for words, each in follow(DOCS / "ecologists.md", birdnd, keys, listen)}
+    said = {words[0]: each for words, each in follow(ecologists_half(1), birdnd, keys, listen)}
     assert "Found 60 recordings" in said["run"] and "6 species" in said["run"]
-    found, calls = detections()
-    right = planted & set(calls)
-    assert len(right) >= 0.6 * len(planted) and len(right) >= 0.8 * len(calls)
+    found, called = detections()
+    right = planted & set(called)
+    assert len(right) >= 0.6 * len(planted) and len(right) >= 0.8 * len(called)
     assert found.time.str.endswith("+02:00").all()
-    confirmed = pd.read_csv(OUT / "review/confirmed.csv", index_col="species")
+    confirmed = pd.read_csv(OWN / "review/confirmed.csv", index_col="species")
     assert confirmed.right.to_dict() == Counter(bird for _, bird, _ in right)
     for bird, best in confirmed.iterrows():
         assert PLANTED[Path(best.best_in).parent.name][int(best.best_at_s) // 5] == bird

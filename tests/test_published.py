@@ -115,7 +115,7 @@ def test_a_species_list_takes_any_of_their_names(predict):
     found, _ = predict("predict.species=turdus merula,Ruppell's Warbler")
     assert list(found.species) == [BLACKBIRD, WARBLER] and "only 2 of" in predict.said.out
     predict("predict.species=Robin", status=2)
-    assert f"Did you mean {ROBIN}?" in predict.said.err
+    assert re.search(rf"predict.species=Robin .* Did you mean {ROBIN}\?", predict.said.err)
 
 
 def test_each_recording_gets_the_birds_of_its_place_and_week(predict):

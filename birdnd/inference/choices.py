@@ -126,7 +126,8 @@ def apply_choices(
         table.refuse(repeated, str(names.name), "stands twice. Remove one")
         scores |= {each: value for own, value in zip(found, values, strict=True) for each in own}
     listed = listed_species(choices.species) if choices.species else None
-    wanted = wanted_species(finder, info, listed, choices.species, choices.non_birds)
+    source = f"predict.species={choices.species}"
+    wanted = wanted_species(finder, info, listed, source, choices.non_birds)
     return chosen_decision(decision, scores, wanted)
 
 

@@ -1,4 +1,4 @@
-# Defaults that differ on a frozen backbone. docs/birdnet.md explains them.
+# Defaults that differ on a frozen backbone. docs/configuration.md lists them.
 augment:
   mix: 0.5
   denoise: 0

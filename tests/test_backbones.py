@@ -17,6 +17,8 @@ from onnx import helper
 
 import birdnd as api
 from birdnd.cli import main
+from birdnd.encoders.mel.encoder import MelEncoder
+from birdnd.errors import InputError
 from birdnd.inference.engine import Engine
 from birdnd.models.model_file import read_model
 from birdnd.pretrained.drafting import Draft
@@ -27,13 +29,14 @@ from birdnd.training import views
 from birdnd.training.embedding import Embeddings, shared_embeddings
 from tests import small_birdnet
 from tests.support import SMALL_MEL, noise, read_csv, tone, write_audio
+from tests.test_docs import REPOSITORY, follow
 
 OUT = Path("outputs/default")
 MODEL = OUT / "model.safetensors"
 # By common name, by scientific name, by the table of species, and not known at all.
 PITCHES = {"Great Tit": 3300, "Turdus merula": 1300, "rob": 2200, "frog": 700}
 SMALL = ["split.folds=2", "split.groups=1", "device=cpu", "train.steps=20", "train.lr=0.01"]
-OWN = ["backbone=onnx", "backbone.file=own.onnx", "backbone.sample_rate=8000"]
+OWN = ["backbone=onnx", "backbone.file=perch.onnx", "backbone.sample_rate=8000"]
 OWN += ["backbone.window_s=2"]
 
 
@@ -91,7 +94,7 @@ def on_birdnet(made_once):
 def _ready(on_birdnet, monkeypatch):
     stand_in(monkeypatch, on_birdnet / "home")
     shutil.copytree(on_birdnet / "data", "data")
-    write_own_model("own.onnx")
+    write_own_model("perch.onnx")
 
 
 @pytest.fixture
@@ -128,10 +131,22 @@ def assert_export_agrees(birdnd, path, *keys, atol=2e-3, **options):
     return about
 
 
-def test_known_species_start_from_birdnet_and_others_are_learned(birdnd, on_birdnet, heard):
-    said = birdnd(
-        "train", "classifier", "backbone=birdnet", *SMALL, f"cache={on_birdnet / 'outputs/cache'}"
-    ).out
+def follow_section(title, birdnd, keys, instead=None):
+    """Run that part of the manual, with some words `instead` of its own. Returns what was said."""
+    page = (REPOSITORY / "docs/backbones.md").read_text(encoding="utf-8")
+    Path("page.md").write_text(page.split(f"# {title}\n")[1].split("\n#")[0], encoding="utf-8")
+
+    def before(words):
+        words[:] = [(instead or {}).get(word, word) for word in words]
+
+    return "".join(said for _, said in follow(Path("page.md"), birdnd, keys, before))
+
+
+def test_known_species_start_from_birdnet_and_training_again_hears_nothing(
+    birdnd, on_birdnet, heard
+):
+    shutil.copytree(on_birdnet / "outputs/cache", "outputs/cache")
+    said = follow_section("Training again", birdnd, SMALL)
     assert "knows 3 of your 4 species" in said and "recordings alone: frog." in said
     assert "Eurasian Blackbird" in said and "European Robin" in said and "non-commercial" in said
     run = current_classifier(OUT)
@@ -154,6 +169,7 @@ def test_the_model_file_is_all_that_prediction_needs_and_it_loads_no_torch(birdn
         )
         said = birdnd("info", keys[0]).out
     assert set(read_csv("found/detections.csv").start_s.astype(float)) == {0, 3, 6}
+    assert "A classifier on its embeddings was trained on" in said
     assert "CC BY-NC-SA 4.0" in said and not Path("nowhere").exists()
 
 
@@ -173,14 +189,15 @@ def test_a_submissions_row_is_its_best_piece_in_the_export_too(birdnd, on_birdne
     pieces = api.Model(model, gate="none").scores(sound, 32_000, overlap_s=2.5)[:5]
     assert_allclose(row, pieces[row.index].max(), atol=2e-3)
     birdnd("export", *keys, "predict.tuned_for=submission", "export.path=m.onnx")
-    notebook = Path(__file__).parents[1] / "scripts/kaggle_notebook.py"
+    notebook = REPOSITORY / "scripts/kaggle_notebook.py"
     submit = runpy.run_path(str(notebook))["submit"]
     submit(Path("m.onnx"), Path("contest"), Path("notebook.csv"))
     assert_allclose(pd.read_csv("notebook.csv", index_col=0).iloc[0], row, atol=0.02)
 
 
 def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
-    birdnd("run", *OWN, *SMALL)
+    smaller = {"backbone.sample_rate=32000": OWN[2], "backbone.window_s=5": OWN[3]}
+    follow_section("A model of your own", birdnd, SMALL, smaller)
     model = api.Model(MODEL)
     assert_tells_them_apart(model)
     assert model.embeddings(call("rob"), 32_000).shape == (2, 24)
@@ -188,9 +205,6 @@ def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
 
     heard.clear()
     shared_embeddings.cache_clear()
-    assert "Training 3" in birdnd("train", "classifier", *OWN, *SMALL, "loss=lq").out
-    assert not heard
-
     write_audio("cards/a.wav", call("frog", 2, seed=3) + call("rob", 2, seed=3) / 9)
     birdnd("predict", "input=cards", "predict.threshold=0")
     found = read_csv(OUT / "results/cards/detections.csv")
@@ -220,10 +234,10 @@ def test_other_nocall_methods_work_on_a_frozen_backbone(birdnd, method):
 
 def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
     cnn = [*SMALL_MEL, "classifier.backbone=test_resnet", "classifier.backbone.pretrained=false"]
-    keys = ["detector=per_species", "detector.backbone=birdnet3", "gate.rule=soft"]
-    birdnd("run", *cnn, *SMALL, "split.fold=0", "train.precision=fp32", *keys)
-    said = birdnd("info").out
-    assert "CC BY-NC-SA 4.0" in said
+    keys = [*cnn, *SMALL, "split.fold=0", "train.precision=fp32", "gate.rule=soft"]
+    newer = {"detector.backbone=birdnet": "detector.backbone=birdnet3"}
+    said = follow_section("BirdNET as a second opinion", birdnd, keys, newer)
+    assert "V3.0 preview knows 3" in said and "CC BY-NC-SA 4.0" in birdnd("info").out
     assert_export_agrees(birdnd, MODEL, atol=0.02)
 
     excerpts, embed = [], Engine._embed_beside
@@ -233,6 +247,36 @@ def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
     assert len(excerpts) == 1
     api.Model(MODEL).detections(sound, 32_000, threshold=1)
     assert len(excerpts) == 1
+
+
+@pytest.mark.parametrize("opset", [13, 20])
+def test_a_model_of_another_opset_exports_unless_it_takes_one_window(birdnd, opset):
+    write_own_model("perch.onnx", opset, one_at_a_time=opset == 13)
+    birdnd("train", "classifier", *OWN, *SMALL, "split.fold=0")
+    if opset == 13:
+        assert "any number of windows" in birdnd("export", status=2).err
+    else:
+        birdnd("tune")
+        assert_export_agrees(birdnd, MODEL)
+
+
+def test_call_types_divide_the_share_of_their_species(birdnd):
+    Path("data/species.csv").write_text("label,common_name\nrob,Great Tit\nfrog,Engine\n")
+    birdnd("train", "classifier", "backbone=birdnet3", *SMALL, "split.fold=0")
+    run = current_classifier(OUT)
+    shares = dict(zip(run.result.species, run.weights()["shares"], strict=True))
+    assert 0 < shares["rob"] < 0.5 and 0 < shares["Great Tit"] < 0.5 < shares["frog"]
+
+
+@pytest.mark.parametrize("keys", [[], ["backbone=resnet18"], ["mel.max_hz=16000"], OWN])
+def test_run_suggests_birdnet_to_those_who_have_chosen_nothing(birdnd, monkeypatch, keys):
+    def stop(*_):
+        raise InputError("No need to train.")
+
+    monkeypatch.setattr(MelEncoder, "network", lambda *_: None)
+    monkeypatch.setattr("birdnd.experiment.run.classifier_plan", stop)
+    said = birdnd("run", *keys, status=2)
+    assert "No need" in said.err and ("backbone=birdnet is likely" in said.out) == (not keys)
 
 
 def test_audit_finds_a_wrong_label(birdnd):
@@ -256,7 +300,7 @@ def test_audit_finds_a_wrong_label(birdnd):
         (["backbone=birdnet", "backbone.window_s=5"], "does not go with backbone=birdnet"),
         (["backbone=birdnet", "backbone.pretrained=false"], "Drop backbone.pretrained="),
         (["backbone=birdnet", "mel.bands=64"], "front end of its own"),
-        (["backbone=birdnet", "teacher.file=own.onnx"], "Drop teacher.file="),
+        (["backbone=birdnet", "teacher.file=perch.onnx"], "Drop teacher.file="),
         (["backbone=birdnet", "detector.backbone=resnet18"], "Drop detector.backbone="),
     ],
 )

@@ -18,7 +18,7 @@ TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 STEP = re.compile(
     r"(?:as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```|^    birdnd ([^#\n]*)", re.MULTILINE | re.DOTALL
 )
-WALKTHROUGHS = ("ecologists.md", "kaggle.md", "researchers.md", "birdnet.md")
+WALKTHROUGHS = ("ecologists.md", "kaggle.md", "researchers.md", "birdnet.md", "backbones.md")
 # The folders that the manual's examples name, all of which the test corpus stands in for.
 CORPORA = ("my_birds", "provence", "COMPETITION")
 

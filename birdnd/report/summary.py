@@ -10,6 +10,7 @@ from birdnd.errors import counted, some_of
 from birdnd.figures import figure, length
 from birdnd.models.model_card import Accuracy, ModelCard, ValidationFigures
 from birdnd.models.model_file import CLASSIFIER, ModelInfo
+from birdnd.pretrained.catalogue import PUBLISHED
 from birdnd.values import Purpose, SpeciesName, shown_names
 
 # By the harmonic mean of the birds found and the calls that were right.
@@ -131,7 +132,9 @@ def methods_paragraph(info: ModelInfo, decision: Decision) -> str:
         info.encoder.describe(backbone),
     ]
     if card:
-        sentences.append(_training(card))
+        sentences.append(_training(card, info.parts[CLASSIFIER].frozen))
+    if info.waveform and backbone in PUBLISHED:
+        sentences.append("For the species that both know, their logits were blended.")
     if (voters := sum(not part.scopes for part in info.parts.values())) > 1:
         sentences.append(f"The logits of {voters} such networks were averaged.")
     if decision.rule != "none":
@@ -165,7 +168,7 @@ def methods_paragraph(info: ModelInfo, decision: Decision) -> str:
     return " ".join(sentences)
 
 
-def _training(card: ModelCard) -> str:
+def _training(card: ModelCard, is_frozen: bool) -> str:
     start = {
         "published": "its published weights",
         "file": "weights of our own",
@@ -177,8 +180,11 @@ def _training(card: ModelCard) -> str:
         corpus += f" and {counted(facts.nocall_clips, 'nocall clip')}" * bool(facts.nocall_clips)
     if card.label_noise != "none":
         corpus += f", with labels spoiled on purpose ({card.label_noise}),"
+    subject = (
+        "A classifier on its embeddings" if is_frozen else f"Starting from {start[card.start]}, it"
+    )
     return (
-        f"Starting from {start[card.start]}, it was trained{corpus} for {card.train.steps:,} steps "
+        f"{subject} was trained{corpus} for {card.train.steps:,} steps "
         f"of {card.train.batch_size} windows (AdamW, learning rate {card.train.lr:.2g}, loss "
         f"{card.loss}, seed {card.seed}){', with data augmentation' * card.augmented}"
         f"{', while also following the embeddings of a teacher model' * card.has_teacher}."

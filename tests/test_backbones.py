@@ -115,15 +115,18 @@ def assert_tells_them_apart(model, seconds=3):
         assert model.scores(call(label, seconds, seed=2), 32_000).iloc[0].idxmax() == label
 
 
-def assert_export_agrees(birdnd, path, *keys, atol=2e-3, **options):
-    birdnd("export", f"model={path}", "export.path=m.onnx", *keys)
-    about, model = json.loads(Path("m.json").read_text()), api.Model(path, **options)
+def assert_export_agrees(
+    birdnd,
+    path,
+):
+    birdnd("export", f"model={path}", "export.path=m.onnx")
+    about, model = json.loads(Path("m.json").read_text()), api.Model(path)
     rate, seconds = about["sample_rate"], about["window_samples"] / about["sample_rate"]
     windows = [call(label, seconds, rate, 2) for label in PITCHES]
     windows += [noise(seconds, rate).astype(np.float32), 0 * windows[0]]
     scores, calls = open_session("m.onnx").run(None, {"audio": np.stack(windows)})
     for window, own_scores, own_calls in zip(windows, scores, calls, strict=True):
-        assert_allclose(own_scores, model.scores(window, rate).iloc[0], atol=atol)
+        assert_allclose(own_scores, model.scores(window, rate).iloc[0], atol=2e-3)
         assert set(np.array(model.species)[own_calls]) == set(
             model.detections(window, rate).species
         )
@@ -238,7 +241,8 @@ def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
     newer = {"detector.backbone=birdnet": "detector.backbone=birdnet3"}
     said = follow_section("BirdNET as a second opinion", birdnd, keys, newer)
     assert "V3.0 preview knows 3" in said and "CC BY-NC-SA 4.0" in birdnd("info").out
-    assert_export_agrees(birdnd, MODEL, atol=0.02)
+    assert_export_agrees(birdnd, MODEL)
+    assert "Use gate.rule=routed" in birdnd("export", "gate.rule=all", status=2).err
 
     excerpts, embed = [], Engine._embed_beside
     monkeypatch.setattr(Engine, "_embed_beside", lambda *a: excerpts.append(a[1]) or embed(*a))

@@ -83,7 +83,7 @@ def with_decision(
         info, serving = model.info, purpose
     decision = info.decision(gate.rule, serving)
     if decision is None:
-        raise LackingDetectors(gate, settings.out)
+        raise LackingDetectors(gate, settings.out, info.judges_species)
     return model, apply_choices(info, decision, settings.predict, model_keys(settings))
 
 

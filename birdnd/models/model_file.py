@@ -120,14 +120,14 @@ class ModelInfo(HasEncoder):
     def scopes(self) -> list[Scope]:
         return [scope for part in self.parts.values() for scope in part.scopes]
 
+    @property
+    def judges_species(self) -> bool:
+        """Detectors on a frozen backbone beside a CNN can have each species as a group."""
+        is_apart = self.group_of == tuple(range(self.groups))
+        return bool(self.detector_waveform) and is_apart
+
     def group_name(self, group: int) -> str:
-        """Detectors on a frozen backbone can judge each species apart."""
-        is_apart = self.detector_waveform and self.group_of == tuple(range(len(self.species)))
-        return (
-            self.species[group]
-            if is_apart and self.groups == len(self.species)
-            else GROUP_NAMES[group]
-        )
+        return self.species[group] if self.judges_species else GROUP_NAMES[group]
 
     def decision(self, rule: AskedRule, tuned_for: Purpose) -> Decision | None:
         """None if the model lacks the detectors for that rule."""

@@ -55,7 +55,7 @@ def tuned_model(settings: Settings, classifier: Run) -> Model:
         if settings.gate.rule in ("auto", *gate.rules())
     ]
     if not gates:
-        raise LackingDetectors(settings.gate, settings.out)
+        raise LackingDetectors(settings.gate, settings.out, any(e.judges_species for e in every))
     say("Tuning the thresholds")
     trials = [_Trial(gate, settings) for gate in gates]
     trial = max(trials, key=_Trial.merit)
@@ -67,10 +67,13 @@ def tuned_model(settings: Settings, classifier: Run) -> Model:
 
 
 class LackingDetectors(InputError):
-    def __init__(self, gate: GateSettings, out: Path) -> None:
+    def __init__(self, gate: GateSettings, out: Path, judges_species: bool) -> None:
         method = [] if gate.detector == "auto" else [key("detector", gate.detector)]
         super().__init__(
-            f"gate.rule={gate.rule} needs detectors that the model lacks. Add gate.rule=auto to "
+            f"gate.rule={gate.rule} needs groups, and these detectors judge each species apart. "
+            "Use gate.rule=routed or gate.rule=soft."
+            if judges_species and gate.rule in ("all", "any")
+            else f"gate.rule={gate.rule} needs detectors that the model lacks. Add gate.rule=auto to "
             f"this command, or first run: {command('train', 'detector', key('out', out), *method)}"
         )
 

@@ -5,6 +5,7 @@ do it. So the encoder's are recorded once as a CUDA graph, and many batches are 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ def training_features(
     statistics = [each.clone() for each in network.encoder.buffers()]
     try:
         # It replaces the `forward` of what it is given, so the encoder goes in a wrapper.
-        captured = torch.cuda.make_graphed_callables(
+        captured: Any = torch.cuda.make_graphed_callables(
             nn.Sequential(network.encoder), (example.clone(),), allow_unused_input=True
         )
     except RuntimeError as error:
@@ -47,5 +48,4 @@ def training_features(
         # Recording takes a few trial steps, which batch norm must not remember.
         for buffer, before in zip(network.encoder.buffers(), statistics, strict=True):
             buffer.copy_(before)
-    assert callable(captured)
     return lambda inputs: (captured if inputs.shape == example.shape else network.features)(inputs)

@@ -23,7 +23,7 @@ from birdnd.runs.run_files import run_folder
 from birdnd.settings import Settings
 from birdnd.storage import write_json
 from birdnd.terminal import say, show_sweep
-from birdnd.values import GROUP_NAMES, shown_names
+from birdnd.values import shown_names
 
 METRICS_FILES, RESULTS_PAGE = ("metrics.json", "metrics_by_species.csv"), "evaluation.html"
 MOST_CURVES, MOST_DOUBTS = 8, 10
@@ -101,7 +101,7 @@ def _detector_views(
     normal = is_normal(known, info.scopes) @ info.watched
     return [
         DetectorView(
-            GROUP_NAMES[group],
+            info.group_name(group),
             comparison.outlier[:, group],
             normal[:, group],
             cutoff if abs(cutoff) < OPEN else None,

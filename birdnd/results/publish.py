@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from birdnd.decision.rule import Decision, probability
-from birdnd.formats.detections import Recording
+from birdnd.formats.detections import SCORES_NAME, Recording
 from birdnd.inference.window_calls import merge_events
 from birdnd.models.model_file import ModelInfo
 from birdnd.models.published import PublishedInfo
@@ -26,6 +26,7 @@ from birdnd.results.outputs import (
     Output,
     RemovedCalls,
 )
+from birdnd.results.store import open_store
 from birdnd.settings import PredictSettings, Region, Settings
 from birdnd.storage import write_json
 from birdnd.values import shown_names
@@ -45,6 +46,10 @@ class Summary:
 
 def output_choices(settings: Settings, results: Path, info: ModelInfo) -> PredictSettings:
     """A results folder keeps its place and kinds of output, unless the user says otherwise."""
+    if (results / SCORES_NAME).is_file() and not Ledger(results).series:
+        # Format 1 lists its outputs in the store, and opening that moves them to the ledger.
+        with open_store(results, info, windowing="", sparse=False):
+            pass
     former = Ledger(results).series
     kept: dict[str, Any] = {
         "formats": tuple(name for name, output in FORMATS.items() if output.is_among(former)),

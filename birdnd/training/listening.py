@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -45,7 +46,7 @@ class Listening:
         for stage, cost in zip(self._stages, self._costs, strict=True):
             step_s = cost * self._window_s
             lacking = self._embeddings.lacking(list(stage.items()))
-            self._embeddings.make(lacking, lambda step_s=step_s: advance(step_s))  # type: ignore[misc]
+            self._embeddings.make(lacking, partial(advance, step_s))
             advance(step_s * (len(stage) - len(lacking)))
         self._stages = [{}, {}, {}]
 

@@ -292,7 +292,9 @@ def test_audit_finds_a_wrong_label(birdnd):
         write_audio(f"data/{label}/2.wav", call(label, 1, seed=2))
         write_audio(f"data/{label}/3.wav", call(label, 1.5, seed=3))
     write_audio("data/frog/wrong.wav", call("rob", 2.5, seed=4))
-    birdnd("audit", *OWN, *SMALL)
+    hint = birdnd("prepare", *OWN, *SMALL).out.splitlines()[-1]
+    birdnd("audit", *shlex.split(hint)[2:], *SMALL)
+    assert len(list(Path("outputs/cache/embeddings").iterdir())) == 1
     worst = read_csv(OUT / "audit.csv").iloc[0]
     assert (worst.file, worst.suggested) == ("frog/wrong.wav", "rob")
 

@@ -33,6 +33,11 @@ class BackboneSettings(Frozen):
     window_s: float | None = Field(default=None, ge=0.5, le=60, exclude_if=is_none)
     output: str | None = Field(default=None, exclude_if=is_none)
 
+    def as_keys(self) -> dict[str, str]:
+        """Those that choose a frozen backbone again."""
+        own = self.model_dump(exclude={"pretrained"}, exclude_none=True)
+        return {f"backbone.{name}": str(value) for name, value in own.items()}
+
     @classmethod
     def bare(cls, name: str) -> Self:
         """For a network that is about to get stored weights."""

@@ -51,7 +51,9 @@ def prepare(jobs: Jobs) -> Done[pd.DataFrame]:
             header = ("species", "group", "clips to train on", "clips to test on")
             show_table("Species", header, species.itertuples(index=False))
         say(f"Species and groups are in {prepared.settings.out / 'species.csv'}")
-    say(f"Next, train a model:\n  {command('run', key('out', jobs[-1].out))}")
+    last = jobs[-1]
+    keys = {"out": last.out, **(last.classifier.backbone.as_keys() if last.waveform else {})}
+    say(f"Next, train a model:\n  {command('run', *(key(*each) for each in keys.items()))}")
     return Done(tables, all(each.every_file_whole for each in corpora))
 
 

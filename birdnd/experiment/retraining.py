@@ -70,8 +70,8 @@ def frozen_backbone_keys(settings: Settings) -> list[str]:
 
 
 def _frozen_keys(role: str, config: RunConfig) -> dict[str, str]:
-    own = config.backbone.model_dump(exclude={"pretrained"}, exclude_none=True)
-    return {f"{role}.backbone.{name}": str(value) for name, value in own.items() if config.frozen}
+    own = config.backbone.as_keys() if config.frozen else {}
+    return {f"{role}.{name}": value for name, value in own.items()}
 
 
 def _recipe(config: RunConfig) -> dict[str, Any]:

@@ -69,13 +69,14 @@ def tuned_model(settings: Settings, classifier: Run) -> Model:
 class LackingDetectors(InputError):
     def __init__(self, gate: GateSettings, out: Path, judges_species: bool) -> None:
         method = [] if gate.detector == "auto" else [key("detector", gate.detector)]
-        super().__init__(
-            f"gate.rule={gate.rule} needs groups, and these detectors judge each species apart. "
-            "Use gate.rule=routed or gate.rule=soft."
-            if judges_species and gate.rule in ("all", "any")
-            else f"gate.rule={gate.rule} needs detectors that the model lacks. Add gate.rule=auto to "
-            f"this command, or first run: {command('train', 'detector', key('out', out), *method)}"
+        problem = (
+            "needs detectors that the model lacks. Add gate.rule=auto to this command, or first "
+            f"run: {command('train', 'detector', key('out', out), *method)}"
         )
+        if judges_species and gate.rule in ("all", "any"):
+            problem = "needs groups, and these detectors judge each species apart. "
+            problem += "Use gate.rule=routed or gate.rule=soft."
+        super().__init__(f"gate.rule={gate.rule} {problem}")
 
 
 def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:

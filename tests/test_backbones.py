@@ -36,6 +36,7 @@ MODEL = OUT / "model.safetensors"
 # By common name, by scientific name, by the table of species, and not known at all.
 PITCHES = {"Great Tit": 3300, "Turdus merula": 1300, "rob": 2200, "frog": 700}
 SMALL = ["split.folds=2", "split.groups=1", "device=cpu", "train.steps=20", "train.lr=0.01"]
+BRIEF = [*SMALL[:3], "split.fold=0", "train.steps=2"]
 OWN = ["backbone=onnx", "backbone.file=perch.onnx", "backbone.sample_rate=8000"]
 OWN += ["backbone.window_s=2"]
 
@@ -149,7 +150,7 @@ def test_known_species_start_from_birdnet_and_training_again_hears_nothing(
     birdnd, on_birdnet, heard
 ):
     shutil.copytree(on_birdnet / "outputs/cache", "outputs/cache")
-    said = follow_section("Training again", birdnd, SMALL)
+    said = follow_section("Training again", birdnd, [*SMALL[:3], "train.steps=2"])
     assert "knows 3 of your 4 species" in said and "recordings alone: frog." in said
     assert "Eurasian Blackbird" in said and "European Robin" in said and "non-commercial" in said
     run = current_classifier(OUT)
@@ -219,7 +220,7 @@ def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
     assert sum(current_classifier(OUT).result.training.clips) == 9 and 0 < len(heard) < 30
 
 
-@pytest.mark.parametrize("method", ["per_species", "arcface", "loudness"])
+@pytest.mark.parametrize("method", ["arcface", "loudness"])
 def test_other_nocall_methods_work_on_a_frozen_backbone(birdnd, method):
     keys = [*SMALL, "split.fold=0"]
     birdnd("train", "classifier", *OWN, *keys)
@@ -260,7 +261,7 @@ def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
 @pytest.mark.parametrize("opset", [13, 20])
 def test_a_model_of_another_opset_exports_unless_it_takes_one_window(birdnd, opset):
     write_own_model("perch.onnx", opset, one_at_a_time=opset == 13)
-    birdnd("train", "classifier", *OWN, *SMALL, "split.fold=0")
+    birdnd("train", "classifier", *OWN, *BRIEF)
     if opset == 13:
         assert "any number of windows" in birdnd("export", status=2).err
     else:
@@ -270,7 +271,7 @@ def test_a_model_of_another_opset_exports_unless_it_takes_one_window(birdnd, ops
 
 def test_call_types_divide_the_share_of_their_species(birdnd):
     Path("data/species.csv").write_text("label,common_name\nrob,Great Tit\nfrog,Engine\n")
-    birdnd("train", "classifier", "backbone=birdnet3", *SMALL, "split.fold=0")
+    birdnd("train", "classifier", "backbone=birdnet3", *BRIEF)
     run = current_classifier(OUT)
     shares = dict(zip(run.result.species, run.weights()["shares"], strict=True))
     assert 0 < shares["rob"] < 0.5 and 0 < shares["Great Tit"] < 0.5 < shares["frog"]

@@ -27,6 +27,8 @@ MOST_PER_RECORDING = 3
 SYNTHETIC_NOISE_ROWS = 32
 DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
+# Many birds in the field are barely audible. Without such rows the thresholds come out too strict.
+FAINT_SNR_DB = (-20.0, 5.0)
 BATCH_SIZE = 32
 # As validation.csv has them.
 KIND_NAMES = dict(zip(Kind, ("bird", "stranger", "noise", "nocall", "unheard"), strict=True))
@@ -87,7 +89,7 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]
 
 def _signal(store: FrameStore, rows: Integers) -> Tensor:
     size, acoustics = store.dataset.grid.window_frames, store.acoustics
-    clip, start, _, version, shift, backwards = rows.T
+    clip, start, kind, version, shift, backwards = rows.T
 
     def where(chosen: Flags, one: Callable[[], Tensor], other: Tensor) -> Tensor:
         flags = upload(chosen, store.signal_device)[:, None, None]
@@ -101,7 +103,9 @@ def _signal(store: FrameStore, rows: Integers) -> Tensor:
         return signal
     noise = acoustics.coloured_noise(signal)
     distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
-    distant += noise * acoustics.from_db(-uniform(signal, *DISTANT_SNR_DB))
+    snr_db = uniform(signal, *DISTANT_SNR_DB)
+    snr_db = where(kind == Kind.BIRD, lambda: uniform(signal, *FAINT_SNR_DB), snr_db)
+    distant += noise * acoustics.from_db(-snr_db)
     return where(clip == NO_CLIP, lambda: noise, where(version % 2 == 1, lambda: distant, signal))
 
 
@@ -121,10 +125,10 @@ def wanted_rows(store: FrameStore, rows: pd.DataFrame) -> Wanted:
     table, content = rows.to_numpy(), store.dataset.audio.content
     noise_numbers = count()
 
-    def key(clip: int, start: int, _: int, *changes: int) -> str:
+    def key(clip: int, start: int, kind: int, *changes: int) -> str:
         if clip == NO_CLIP:
             return f"noise {store.dataset.split.validation_fold} {next(noise_numbers)}"
-        return f"{content[clip]} {start}" + f" {changes}" * any(changes)
+        return f"{content[clip]} {start}" + f" {kind} {changes}" * any(changes)
 
     def make(position: int, _: object) -> tuple[Tensor, list[int]]:
         return _signal(store, table[position : position + 1]), []

@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         # Walking the libraries' objects, as they load and at exit, took a sixth of a short run.
         gc.set_threshold(GC_THRESHOLD)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     try:
         every_file_whole = dispatch(sys.argv[1:] if arguments is None else arguments)
         return DONE if every_file_whole else UNREADABLE_FILES
@@ -30,3 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     print(f"birdnd: {without_controls(message)}", file=sys.stderr)
     return BAD_INPUT
+
+
+def _skip_last_collection() -> None:
+    # Triton, which training loads, would list all that was not collected as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()

@@ -48,9 +48,7 @@ class FFmpegReader:
         self.damage = ""
         view.seek(0)
         try:
-            self._source = av.open(
-                view, "r", format, {"format_whitelist": FORMATS}, metadata_errors="ignore"
-            )
+            self._source = av.open(view, "r", format, {"format_whitelist": FORMATS})
         except av.FFmpegError as error:
             raise UnreadableAudio(UNKNOWN_FORMAT) from error
         if not self._source.streams.audio or not self._source.streams.audio[0].codec_context:

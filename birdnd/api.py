@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,6 @@ from birdnd.settings import Region
 from birdnd.values import AskedRule, Purpose
 
 Audio = str | os.PathLike[str] | NDArray[Any]
-Kept = TypeVar("Kept")
 WINDOW = ["file", "start_s", "end_s"]
 
 
@@ -69,7 +68,7 @@ class Model:
         return self._info.species
 
     @property
-    def thresholds(self) -> "pd.Series[float]":
+    def thresholds(self) -> pd.Series[float]:
         """The tuned score that each species must pass."""
         return pd.Series(probability(np.array(self._decision.thresholds)), list(self.species))
 
@@ -167,7 +166,7 @@ class Model:
         )
         return table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
 
-    def _score(
+    def _score[Kept](
         self,
         engine: Engine,
         keep: Callable[[WindowCalls], Kept],

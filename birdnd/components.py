@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from pydantic import ConfigDict, Field, ValidationError
 
@@ -59,7 +59,7 @@ class Plugin(Frozen):
         if not cls.__module__.startswith("birdnd."):
             _SOURCES[cls] = _source(cls)
 
-    def recorded(self) -> "Component":
+    def recorded(self) -> Component:
         """With a digest of any code that is not birdnd's, so that editing that starts new runs."""
         sources = [_SOURCES[each] for each in type(self).__mro__ if each in _SOURCES]
         code = {"source_digest": digest(sources)} if sources else {}
@@ -100,9 +100,6 @@ def _class_named(target: str, folders: Sequence[Path]) -> object:
     return kind
 
 
-Built = TypeVar("Built", bound=Plugin)
-
-
 class Component(Frozen):
     """A component's name and keys. One that comes from the configuration has a `target` too."""
 
@@ -126,7 +123,7 @@ class Component(Frozen):
         """Of a stored one: whether its code was the user's own."""
         return "source_digest" in self.keys
 
-    def build(self, base: type[Built], section: str) -> Built:
+    def build[Built: Plugin](self, base: type[Built], section: str) -> Built:
         """`section` is where its keys stand in the configuration, such as loss."""
         assert self.target
         try:

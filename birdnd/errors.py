@@ -39,7 +39,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
 
 
-def invalid_value(key: str, error: "ErrorDetails") -> InputError:
+def invalid_value(key: str, error: ErrorDetails) -> InputError:
     """What pydantic found wrong with the value of a key."""
     reason = error["msg"].removeprefix("Value error, ")
     if error["type"] == "missing":

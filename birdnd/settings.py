@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -207,9 +207,6 @@ class ExportSettings(Frozen):
     path: Location
 
 
-Section = TypeVar("Section", bound=Frozen)
-
-
 class Settings(HasEncoder):
     """All that one job goes by. `config.resolving` makes it, once.
 
@@ -244,14 +241,14 @@ class Settings(HasEncoder):
     given: frozenset[str]
     swept: dict[str, str]
 
-    def over(self, name: str, stored: Section) -> Section:
+    def over[Section: Frozen](self, name: str, stored: Section) -> Section:
         """A section as a model file or results folder has it, but for the given keys."""
         own = getattr(self, name)
         return stored.model_copy(
             update={key: value for key, value in own if f"{name}.{key}" in self.given}
         )
 
-    def giving(self, keys: Mapping[str, Any]) -> "Settings":
+    def giving(self, keys: Mapping[str, Any]) -> Settings:
         """As if these keys had been given too. Others that refer to them do not follow."""
         update = {
             name: getattr(self, name).model_copy(update=value) if isinstance(value, dict) else value

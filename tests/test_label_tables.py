@@ -348,7 +348,7 @@ def test_a_name_in_another_encoding_works_for_a_file_and_is_refused_for_a_specie
         write_audio(ROOT / name, noise(5, seed=number))
     try:
         shutil.move(ROOT / "owl/2.wav", ROOT / os.fsdecode(b"owl/\xe9.wav"))
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("This file system takes only UTF-8 names")
     birdnd("prepare", f"data.root={ROOT}", *SMALL_MEL)
     assert list(read_csv("outputs/default/split.csv").birds) == ["owl", "wren"]

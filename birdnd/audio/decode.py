@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -35,8 +35,6 @@ from birdnd.audio.timeline import Timeline, read_timeline, timeline_of
 from birdnd.audio.view import MOST_TRAILING_BYTES, View
 from birdnd.storage import file_stamp
 from birdnd.values import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-
-Index = TypeVar("Index", MpegFrames, OggPages)
 
 # Far above any real sample, and low enough that its power fits 32 bits.
 LARGEST_SAMPLE = 2.0**32
@@ -320,7 +318,9 @@ def _expanded(timeline: Timeline, position: int, block: Samples) -> Iterator[Pos
             yield round(timeline.true_sample(start)), block[start - position : stop - position]
 
 
-def _indexed(kind: type[Index], path: Path, view: View, start_s: float) -> Index:
+def _indexed[Index: (MpegFrames, OggPages)](
+    kind: type[Index], path: Path, view: View, start_s: float
+) -> Index:
     """Excerpts come many to a file, so its index is kept for them."""
     if not start_s:
         return kind(view)

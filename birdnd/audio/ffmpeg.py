@@ -85,7 +85,7 @@ class FFmpegReader:
         if (lost + decoded) / self.rate < self._stated_s() - tolerance_s:
             self.damage = self.damage or CUT_SHORT
 
-    def _frames(self, seek_s: float) -> Iterator["av.AudioFrame | None"]:
+    def _frames(self, seek_s: float) -> Iterator[av.AudioFrame | None]:
         """None stands where sound was passed over."""
         import av
 
@@ -107,8 +107,8 @@ class FFmpegReader:
             self.damage = f"{STOPPED_EARLY}: {error.strerror}"
 
     def _with_losses(
-        self, frames: Iterator["av.AudioFrame | None"], origin_s: float | None
-    ) -> Iterator[tuple[float, "av.AudioFrame"]]:
+        self, frames: Iterator[av.AudioFrame | None], origin_s: float | None
+    ) -> Iterator[tuple[float, av.AudioFrame]]:
         """Each frame, after the seconds of sound that were lost before it."""
         usual_gap_s = LEAST_GAP_S.get(self.format, math.inf)
         longest_gap_s = stated_s if (stated_s := self._stated_s()) > 0 else LONGEST_GAP_S
@@ -131,7 +131,7 @@ class FFmpegReader:
             expected_s, follows_failure = time_s + frame.samples / frame.rate, False
             yield lost_s, frame
 
-    def _as_float(self, frames: Iterator["av.AudioFrame"]) -> Iterator[Samples]:
+    def _as_float(self, frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:
         import av
 
         size = BLOCK_SAMPLES // self.channels
@@ -149,7 +149,7 @@ class FFmpegReader:
         return float((self._stream.duration or 0) * (self._stream.time_base or 0))
 
 
-def _run_key(item: tuple[float, "av.AudioFrame"]) -> tuple[float, int, str, int]:
+def _run_key(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, int]:
     """Frames are converted in runs. Joined MP3s change their rate or channels midway."""
     lost_s, frame = item
     return lost_s, frame.rate, frame.format.name, frame.layout.nb_channels

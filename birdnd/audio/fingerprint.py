@@ -62,7 +62,7 @@ class Sounds(StoredArrays):
     fingerprint: NDArray[np.int8]
 
     @classmethod
-    def of(cls, recordings: Sequence[Sound]) -> "Sounds":
+    def of(cls, recordings: Sequence[Sound]) -> Sounds:
         prints = b"".join(each.ljust(SIZE, b"\0") for *_, each in recordings)
         return cls(
             np.array([int(content or "0", 16) for content, *_ in recordings], np.uint64),

@@ -161,7 +161,7 @@ class MpegFrames:
                 if tag.start >= edges[0]:
                     edges += [tag.start, tag.stop]
             edges.append(segment.end)
-            part = view.cut(range(self._head), *map(range, edges[::2], edges[1::2]))
+            part = view.cut(range(self._head), *map(range, edges[::2], edges[1::2], strict=True))
             if xing := self._xing:
                 # FFmpeg trims the encoder's padding where it expects the last frame.
                 closes = segment is self._segments[-1] and self._is_complete

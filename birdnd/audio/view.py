@@ -28,14 +28,14 @@ class View:
         # libsndfile takes an exception in a read for the end of the file, so it is kept here.
         self.error: OSError | None = None
 
-    def cut(self, *pieces: range | bytes) -> "View":
+    def cut(self, *pieces: range | bytes) -> View:
         """Another view, whose ranges count in this one."""
         parts: list[range | bytes] = []
         for piece in pieces:
             parts += [piece] if isinstance(piece, bytes) else self._between(piece.start, piece.stop)
         return View(self._file, parts)
 
-    def patched(self, position: int, content: bytes) -> "View":
+    def patched(self, position: int, content: bytes) -> View:
         return self.cut(range(position), content, range(position + len(content), self.size))
 
     def _between(self, start: int, end: int) -> list[range | bytes]:

@@ -5,26 +5,23 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _FINISHED = object()
 
 
 def core_count() -> int:
     """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    allowed = os.process_cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
-        return min(allowed or 1, int(asked))
-    return allowed or 1
+        return min(allowed, int(asked))
+    return allowed
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     work: Callable[[Item], Iterable[Result]], items: Sequence[Item], ahead: int = 0
 ) -> Iterator[Result]:
     """Yield all that `work` yields for each item: in order within an item, interleaved across.

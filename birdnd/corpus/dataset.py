@@ -121,11 +121,11 @@ class Dataset:
         split = self.split
         return split.fold != ALWAYS_TRAIN if split.validation_fold is None else self.held_out
 
-    def holding_out(self, fold: int | None, hidden: Flags | None = None) -> "Dataset":
+    def holding_out(self, fold: int | None, hidden: Flags | None = None) -> Dataset:
         hidden = np.zeros(len(self.species), bool) if hidden is None else hidden
         return replace(self, split=replace(self.split, validation_fold=fold, hidden=hidden))
 
-    def fold_turns(self) -> list["Dataset"]:
+    def fold_turns(self) -> list[Dataset]:
         """This dataset with each fold held out that has a bird, or else with the first."""
         split = self.split
         folds = np.unique(split.fold[self.is_bird & (split.fold != ALWAYS_TRAIN)]).tolist() or [0]

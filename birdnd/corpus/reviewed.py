@@ -67,7 +67,7 @@ def add_windows(
     return _latest(pd.concat([*earlier, pd.concat(rows).sort_index()], ignore_index=True)), problems
 
 
-def _keep_audio(folder: Path, source: Path, verdict: "pd.Series") -> str:
+def _keep_audio(folder: Path, source: Path, verdict: pd.Series) -> str:
     channel = None if pd.isna(verdict.channel) else int(verdict.channel)
     excerpt = read_excerpt(source, verdict.start_s, verdict.end_s, channel)
     if verdict.sound not in ("", UNKNOWN_SOUND, sound_stamp(source)):

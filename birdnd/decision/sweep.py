@@ -16,7 +16,7 @@ class Tally(NamedTuple):
     hits: Integers
     weights: Floats
 
-    def adding(self, rows: Integers, correct: Flags) -> "Tally":
+    def adding(self, rows: Integers, correct: Flags) -> Tally:
         size = len(self.present)
         return self._replace(
             called=self.called + np.bincount(rows, minlength=size),
@@ -61,7 +61,7 @@ def best_f1_threshold(scores: Floats, rows: Integers, correct: Flags, tally: Tal
 
 def best_accuracy_cutoff(outlier: Floats, is_outlier: Flags) -> tuple[float, float]:
     """A detector's best cutoff and its accuracy, with normal and outlier rows weighing alike."""
-    outliers, normals = max(is_outlier.sum(), 1), max((~is_outlier).sum(), 1)
+    outliers, normals = is_outlier.sum().clip(min=1), (~is_outlier).sum().clip(min=1)
     gains = np.where(is_outlier, 1 / outliers, -1 / normals)
     order = np.argsort(-outlier)
     cutoff = best_split(outlier[order], gains[order])

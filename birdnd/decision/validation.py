@@ -55,7 +55,7 @@ class Validation(StoredArrays):
 
     def tuning_set(
         self, outlier: Floats, normal: Flags, group_of: Integers, nocall_share: float
-    ) -> "TuningSet":
+    ) -> TuningSet:
         """The classifier's rows as threshold search takes them, with the detectors' logits.
 
         A synthetic negative's own species is struck out, since naming it would be no mistake. The
@@ -101,7 +101,7 @@ class TuningSet:
         """Whether it has birds to find, and something more like a bird than noise to turn away."""
         return bool(self.truth.any() and (~np.isin(self.kind, [Kind.BIRD, Kind.NOISE])).any())
 
-    def subset(self, rows: Flags) -> "TuningSet":
+    def subset(self, rows: Flags) -> TuningSet:
         per_row = {name: array[rows] for name, array in vars(self).items() if name != "group_of"}
         return replace(self, **per_row)
 

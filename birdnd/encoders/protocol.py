@@ -96,9 +96,9 @@ class Encoder(Protocol):
     def licence(self, backbone: str) -> str | None:
         """Of that backbone's published weights."""
 
-    def acoustics(self) -> "Acoustics": ...
+    def acoustics(self) -> Acoustics: ...
 
-    def exported_front_end(self) -> "nn.Module":
+    def exported_front_end(self) -> nn.Module:
         """`frames` and `is_silent` for ONNX: samples [window, sample] in, and both of those out."""
 
 
@@ -108,5 +108,5 @@ class TrainableEncoder(Encoder, Protocol):
     def check_cost(self) -> None:
         """Refuse new settings that no computer could afford."""
 
-    def network(self, backbone: BackboneSettings, frames: int) -> "EncoderNetwork":
+    def network(self, backbone: BackboneSettings, frames: int) -> EncoderNetwork:
         """With the weights that training starts from, for pieces of that many frames."""

@@ -62,10 +62,9 @@ class Comparison(RowScores):
         With few recordings there are none: stretches of one recording are too alike to stand in.
         """
         units = np.unique([place.file for place in self.places], return_inverse=True)[1]
-        count = min(
-            FEWEST_BLOCKS if self.scores.size > MANY_SCORES else JACKKNIFE_BLOCKS, units.max() + 1
-        )
-        blocks = units * count // (units.max() + 1)
+        files = int(units.max()) + 1
+        count = min(FEWEST_BLOCKS if self.scores.size > MANY_SCORES else JACKKNIFE_BLOCKS, files)
+        blocks = units * count // files
         kept = [blocks != block for block in range(count)] if count >= FEWEST_BLOCKS else []
         parts = [summarise(self.truth[rows], self.calls[rows], self.scores[rows]) for rows in kept]
         margins: dict[str, float | None] = {}

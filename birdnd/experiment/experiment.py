@@ -34,7 +34,7 @@ class Experiment:
         self._launching = composed[0] if has_launcher(composed[0]) else None
         self.every_file_whole = True
 
-    def prepare(self) -> "pd.DataFrame":
+    def prepare(self) -> pd.DataFrame:
         """Check and decode the corpus. Returns the table of species."""
         from birdnd.experiment.prepare import prepare
 
@@ -55,12 +55,12 @@ class Experiment:
         jobs = [job.giving({"group": group or job.group}) for job in jobs]
         return self._do(train_detectors, jobs, launched=jobs)
 
-    def tune(self) -> "api.Model":
+    def tune(self) -> api.Model:
         from birdnd.experiment.tune import tune
 
         return self._do(tune)
 
-    def run(self) -> "api.Model":
+    def run(self) -> api.Model:
         """Train, tune, and then predict and evaluate where there is a test set."""
         from birdnd.experiment.run import run
 
@@ -86,13 +86,13 @@ class Experiment:
 
         return self._do(evaluate, self._jobs_with(overrides), any_model=True)
 
-    def compare(self, *overrides: str) -> "pd.DataFrame":
+    def compare(self, *overrides: str) -> pd.DataFrame:
         """Returns compare.csv, also in a sweep."""
         from birdnd.experiment.compare import compare
 
         return self._do(compare, self._jobs_with(overrides))
 
-    def audit(self) -> "pd.DataFrame":
+    def audit(self) -> pd.DataFrame:
         from birdnd.experiment.audit import audit
 
         return self._do(audit)

@@ -2,18 +2,16 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from birdnd.errors import InputError
 from birdnd.pretrained.catalogue import published_name
 from birdnd.settings import Settings
 
-Result = TypeVar("Result")
 Jobs = Sequence[Settings]
 
 
 @dataclass(frozen=True)
-class Done(Generic[Result]):
+class Done[Result]:
     """A result for each job, and whether every recording was there and could be read whole."""
 
     results: Sequence[Result]

@@ -28,12 +28,12 @@ def predict(jobs: Jobs) -> Done[Path]:
     sources = [job.input for job in jobs if job.input]
     if len(sources) < len(jobs):
         raise InputError("Say what to predict: `predict input=PATH` or `predict --submission`.")
-    folders = list(map(results_path, jobs, sources))
+    folders = list(map(results_path, jobs, sources, strict=True))
     require_distinct(
         list(zip(folders, (job.predict.job for job in jobs), strict=True)),
         "results=${out}/results/${gate.rule}",
     )
-    summaries = list(map(_predict, jobs, sources))
+    summaries = list(map(_predict, jobs, sources, strict=True))
     if len(jobs) > 1:
         rows = zip((each.detections.total() for each in summaries), folders, strict=True)
         show_sweep("Sweep", [job.swept for job in jobs], ("detections", "results"), rows)

@@ -164,8 +164,8 @@ def species_table(dataset: Dataset) -> pd.DataFrame:
 def _describe(dataset: Dataset) -> None:
     birds, split, table = dataset.is_bird, dataset.split.settings, species_table(dataset)
     say(
-        f"They hold {counted(len(dataset.species), 'species')} in {counted(birds.sum(), 'clip')}, "
-        f"{length(3600 * dataset.hours(birds))} in all: "
+        f"They hold {counted(len(dataset.species), 'species')} in "
+        f"{counted(int(birds.sum()), 'clip')}, {length(3600 * dataset.hours(birds))} in all: "
         f"{some_of(dataset.species, MOST_SPECIES_SHOWN)}"
     )
     kinds = (ClipKind.NOCALL, ClipKind.NOISE, ClipKind.UNLABELLED)

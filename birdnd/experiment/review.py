@@ -116,7 +116,7 @@ def _with_labels(verdicts: pd.DataFrame, info: ModelInfo) -> pd.DataFrame:
     return verdicts.assign(species=[labels.get(name, name) for name in verdicts.species])
 
 
-def _present_model(settings: Settings, latest: "pd.Series", is_new: bool) -> _Present | None:
+def _present_model(settings: Settings, latest: pd.Series, is_new: bool) -> _Present | None:
     """The model that was asked for, else that of the new verdicts, else the experiment's."""
     has_own = settings.model.exists() or find_current_classifier(settings.out) is not None
     is_asked = settings.names_model or (has_own and ("out" in settings.given or not is_new))

@@ -55,7 +55,7 @@ def train_detectors(jobs: Jobs) -> Done[list[Path]]:
     backbones = check_trainable(jobs, classifier=False, detectors=True)
     classifiers = list(map(_classifier_under, jobs))
     corpora = load_corpora(jobs, backbones)
-    finals = train_plans(corpora, list(map(_detector_plan, corpora, classifiers)))
+    finals = train_plans(corpora, list(map(_detector_plan, corpora, classifiers, strict=True)))
     repeated = [job for job, own in zip(jobs, finals, strict=True) for _ in own]
     _show_runs(repeated, list(chain(*finals)), "accuracy")
     _say_next(jobs[-1])

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 VALIDATION_PAGE = "validation.html"
 
 
-def tune(jobs: Jobs) -> Done["api.Model"]:
+def tune(jobs: Jobs) -> Done[api.Model]:
     # Imported late, so that a prediction which has to tune first does not wait for pandas.
     from birdnd import api
 

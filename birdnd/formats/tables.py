@@ -61,7 +61,7 @@ class Table:
                 return found[0]
         return None
 
-    def column(self, *names: str, blanks: bool = False) -> "pd.Series[str]":
+    def column(self, *names: str, blanks: bool = False) -> pd.Series[str]:
         column = self.find(*names)
         if column is None:
             header = some_of([repr(name) for name in self.cells if name])
@@ -78,11 +78,11 @@ class Table:
         """Each column's name and cells."""
         return zip(self.cells.columns, self.cells.to_numpy().T.tolist(), strict=True)
 
-    def identifiers(self, *names: str) -> "pd.Series[str]":
+    def identifiers(self, *names: str) -> pd.Series[str]:
         """Kaggle's audio ids, which a spreadsheet may have turned from 7 into 7.0."""
         return self.column(*names).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
-    def optional(self, *names: str) -> "pd.Series[str]":
+    def optional(self, *names: str) -> pd.Series[str]:
         column = self.find(*names)
         return self.cells[column] if column else pd.Series("", self.cells.index)
 
@@ -99,7 +99,7 @@ class Table:
         values[unread] = [clock_seconds(cell) for cell in text[unread]]
         return self._checked(text, values, "a time such as 71.5 or 1:11.5")
 
-    def _plain_numbers(self, text: "pd.Series[str]") -> Floats:
+    def _plain_numbers(self, text: pd.Series[str]) -> Floats:
         cells = text.tolist()
         for mark, other in (",.", ".,"):
             grouped = np.array([mark in c and bool(GROUPED.fullmatch(c)) for c in cells], bool)
@@ -121,14 +121,14 @@ class Table:
                 marks.add(fraction[1])
         return other in marks or (mark == "," and has_integers)
 
-    def _checked(self, text: "pd.Series[str]", values: Floats, wanted: str) -> Floats:
+    def _checked(self, text: pd.Series[str], values: Floats, wanted: str) -> Floats:
         bad = (text.to_numpy() != "") & ~(np.isfinite(values) & (values >= 0))
         self.refuse(
             bad, str(text.name), f"is not {wanted}. Write it without units or thousands separators"
         )
         return values
 
-    def refuse(self, bad: "Flags | pd.Series[bool]", column: str, complaint: str) -> None:
+    def refuse(self, bad: Flags | pd.Series[bool], column: str, complaint: str) -> None:
         """Raise for the first row marked in `bad`, if there is one."""
         if bad.any():
             cells = self.column(column, blanks=True)
@@ -216,15 +216,11 @@ def write_table(
 ) -> None:
     """Write a CSV file whole or not at all. `text` are the columns that hold the user's text."""
     safe = table.assign(**{column: table[column].map(escape_formula) for column in text})
-    texts = [*safe.columns, *safe.select_dtypes(exclude="number").to_numpy().ravel()]
-    # Before Python 3.13 a carriage return gets no quotes by itself, and would end its row.
-    has_return = any("\r" in cell for cell in texts if isinstance(cell, str))
     with replacing(path) as temporary:
         safe.to_csv(
             temporary,
             index=False,
             float_format=float_format,
             lineterminator="\n",
-            quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
             errors="backslashreplace",
         )

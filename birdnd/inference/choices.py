@@ -132,7 +132,7 @@ def apply_choices(
 
 
 def _require_same_model(
-    table: "Table", info: ModelInfo, decision: Decision, keys: Sequence[str]
+    table: Table, info: ModelInfo, decision: Decision, keys: Sequence[str]
 ) -> None:
     """Each training spreads its scores differently. A person's own rows name no model."""
     models = table.optional("model")
@@ -166,7 +166,7 @@ def _require_same_model(
     warn(f"The thresholds in {table.path} do not say which model they are for. {remedy}")
 
 
-def _read_table(path: Path) -> "Table":
+def _read_table(path: Path) -> Table:
     # Imported late, so that a plain prediction does not wait for pandas.
     from birdnd.formats.tables import read_table
 

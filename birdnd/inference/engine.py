@@ -72,7 +72,7 @@ class Engine:
         """Whether `score` takes each window's samples beside its frames."""
         return bool(self.info.detector_waveform) and self.decision.rule != "none"
 
-    def deciding(self, decision: Decision) -> "Engine":
+    def deciding(self, decision: Decision) -> Engine:
         """The same networks and rule, with other thresholds."""
         other = copy.copy(self)
         other.decision = decision

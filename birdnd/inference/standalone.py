@@ -116,10 +116,10 @@ class _Joined:
         for model, sources in zip(self._models, self._sources, strict=True):
             is_older = any(not e.domain and e.version < versions[""] for e in model.opset_import)
             part = (convert_version(model, versions[""]) if is_older else model).graph
-            graph.node.extend(map(_link, sources, (each.name for each in part.input)))
+            graph.node.extend(map(_link, sources, (each.name for each in part.input), strict=True))
             graph.node.extend(part.node)
             graph.initializer.extend(part.initializer)
-        graph.node.extend(map(_link, results, OUTPUTS))
+        graph.node.extend(map(_link, results, OUTPUTS, strict=True))
         return helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid(*each) for each in versions.items()],

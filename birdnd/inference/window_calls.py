@@ -60,7 +60,7 @@ class RowScores:
         )
 
     @staticmethod
-    def joined(parts: Sequence["RowScores"]) -> "RowScores":
+    def joined(parts: Sequence[RowScores]) -> RowScores:
         *arrays, places = zip(*(vars(part).values() for part in parts), strict=True)
         calls, ungated, scores, outlier = map(np.concatenate, arrays)
         return RowScores(calls, ungated, scores, outlier, list(chain(*places)))

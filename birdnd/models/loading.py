@@ -1,7 +1,5 @@
 """Rebuilding trained networks from stored weights."""
 
-from typing import TypeVar
-
 import torch
 
 from birdnd.encoders.on_device import EncoderNetwork
@@ -10,10 +8,8 @@ from birdnd.errors import InputError
 from birdnd.models.model_file import GRAPH, Weights
 from birdnd.versions import HEADS, Versions
 
-Module = TypeVar("Module", bound=torch.nn.Module)
 
-
-def load_into(network: Module, arrays: Weights, origin: object) -> Module:
+def load_into[Module: torch.nn.Module](network: Module, arrays: Weights, origin: object) -> Module:
     weights = {name: torch.tensor(array) for name, array in arrays.items() if name != GRAPH}
     try:
         network.load_state_dict(weights)

@@ -33,7 +33,7 @@ class Network(nn.Module):
     def shared(self) -> bool:
         return self.encoder is None
 
-    def place(self, device: torch.device, precision: torch.dtype = torch.float32) -> "Network":
+    def place(self, device: torch.device, precision: torch.dtype = torch.float32) -> Network:
         """Only training lowers the precision, so that scores do not depend on the device."""
         if self.encoder:
             self.encoder.precision = precision

@@ -83,6 +83,6 @@ class ModelFolder:
     def _hashes(self) -> dict[str, str]:
         try:
             hashes = json.loads(self.record.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return {}
         return hashes if isinstance(hashes, dict) else {}

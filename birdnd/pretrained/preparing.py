@@ -83,7 +83,7 @@ def _labels_from(source: Source, name: str, count: int) -> list[Label]:
     for found in source.named(*map(str.lower, layout.label_files)):
         try:
             names = layout.read_names(found.read().decode("utf-8-sig"))
-        except (UnicodeDecodeError, csv.Error):
+        except UnicodeDecodeError, csv.Error:
             continue
         if len(names) != count or not all(each.common and each.scientific for each in names):
             continue

@@ -54,7 +54,7 @@ def _picture(frames: np.typing.NDArray[np.float32]) -> bytes:
     frames -= 0.8 * np.maximum(frames.mean(axis=0), frames.max() - 16)
     low = np.median(frames[::4])
     high = np.quantile(frames.max(axis=1), 0.95)
-    shade = ((frames - low) / max(high - low, LEAST_CONTRAST)).clip(0, 1)
+    shade = ((frames - low) / max(float(high - low), LEAST_CONTRAST)).clip(0, 1)
     encoded = io.BytesIO()
     Image.fromarray(PALETTE[(255 * shade.T[::-1]).astype(np.uint8)]).save(
         encoded, "JPEG", quality=60

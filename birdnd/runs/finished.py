@@ -57,7 +57,7 @@ class Run:
     result: RunResult
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Run":
+    def read(cls, folder: RunFolder) -> Run:
         damaged = InputError(
             f"The config.json or result.json in {folder.path} is damaged, or from a newer birdnd. "
             "Upgrade, or move that folder away and train again."
@@ -66,7 +66,7 @@ class Run:
         return cls(folder, config, RunResult.read(folder.result, damaged))
 
     @classmethod
-    def beside(cls, folder: RunFolder, name: str) -> "Run":
+    def beside(cls, folder: RunFolder, name: str) -> Run:
         """One that the run in `folder` builds on."""
         other = RunFolder(folder.path.with_name(name))
         if not other.result.is_file():
@@ -96,7 +96,7 @@ class Run:
                 "without training."
             ) from error
 
-    def members(self) -> list["Run"]:
+    def members(self) -> list[Run]:
         return [Run.beside(self.folder, name) for name in self.config.members]
 
     def timing(self) -> Timing:

@@ -23,7 +23,7 @@ MANY_SPECIES = 400
 class _File:
     name: str
 
-    def __get__(self, folder: "RunFolder", _: type) -> Path:
+    def __get__(self, folder: RunFolder, _: type) -> Path:
         return folder.path / self.name
 
 

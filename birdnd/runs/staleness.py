@@ -27,6 +27,6 @@ def corpus_stamp(root: Path, reviewed: Path | None) -> str:
     )
 
 
-def listing_name(listing: "Listing") -> str:
+def listing_name(listing: Listing) -> str:
     labelled = (clip for clip in listing.clips if clip.species or clip.selections)
     return digest(sorted((clip.name, clip.species, clip.selections or ()) for clip in labelled))

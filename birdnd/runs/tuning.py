@@ -162,7 +162,7 @@ class _Trial:
         elif not self.tuning_set.calls(self.chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
 
-    def figures(self, field: Sequence[Decision], trials: Sequence["_Trial"]) -> ValidationFigures:
+    def figures(self, field: Sequence[Decision], trials: Sequence[_Trial]) -> ValidationFigures:
         rows, decision = self.tuning_set, field[self._position]
         calls, truth = rows.calls(self.chosen.decision), rows.truth
         hits, called, present = (rows.weights @ each for each in (calls & truth, calls, truth))
@@ -172,9 +172,9 @@ class _Trial:
             has_real_nocall=bool((rows.kind == Kind.NOCALL).any()),
             chosen=self._rule_figures(self.chosen),
             cmap=self.chosen.cmap,
-            overall=_accuracy(hits.sum(), called.sum(), present.sum()),
+            overall=_accuracy(sum(hits), sum(called), sum(present)),
             field_recall=share(rows.calls(decision), truth) if is_stricter else None,
-            by_species=tuple(map(_accuracy, hits, called, present)),
+            by_species=tuple(map(_accuracy, hits, called, present, strict=True)),
             rules=(
                 self._rule_figures(self.tuned[0]),
                 *(trial._rule_figures(each) for trial in trials for each in trial.tuned[1:]),

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     unlisted: Tensor
     embeddings: Tensor | None = None
 
-    def share(self, number: int, count: int) -> "Batch":
+    def share(self, number: int, count: int) -> Batch:
         """One of `count` smaller batches, each with the same kinds of window in the same order."""
         return Batch._make(each if each is None else each[number::count] for each in self)
 

@@ -91,7 +91,7 @@ class Embeddings:
                 while len(running) > (0 if is_last else 2 * embedder.workers):
                     done, notes, future = running.popleft()
                     features = future.result().clip(-LARGEST, LARGEST).astype(np.float16)
-                    yield from zip(done, map(Embedded, features, notes), strict=True)
+                    yield from zip(done, map(Embedded, features, notes, strict=True), strict=True)
 
 
 # The networks of one command would otherwise each load the backbone, and read the cache.

@@ -95,7 +95,7 @@ class Refit:
             scores = probability(out_of_fold.logits[rows])
             if dataset.kind[clip] == ClipKind.NOCALL and settings.hard_negatives:
                 wanted = np.nanmax(scores, axis=1)
-                false_scores[clip] = wanted.max()
+                false_scores[clip] = float(wanted.max())
                 wanted = (
                     1 - settings.hard_negatives + settings.hard_negatives * wanted / wanted.mean()
                 )

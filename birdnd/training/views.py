@@ -167,7 +167,7 @@ class ViewMixer(Mixer):
             self._weights[view] *= slots[min(middle, len(slots) - 1)]
         self._cumulative = cache(self._cumulative_weights)
 
-    def unmixed(self) -> "ViewMixer":
+    def unmixed(self) -> ViewMixer:
         """One that gives the clips as they were recorded, and noise."""
         other = copy.copy(self)
         other._weights = self._weights * (self.is_plain | (self.clips == NO_CLIP))

@@ -57,7 +57,7 @@ class MelCnn(EncoderNetwork):
         try:
             with torch.no_grad():
                 shape = self.eval()._feature_map(torch.zeros(1, 1, bands, frames)).shape
-        except (RuntimeError, AssertionError, ValueError):
+        except RuntimeError, AssertionError, ValueError:
             shape = torch.Size()
         if len(shape) != 4 or getattr(trunk, "output_fmt", "NCHW") != "NCHW":
             raise InputError(

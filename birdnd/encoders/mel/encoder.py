@@ -92,18 +92,18 @@ class MelEncoder(MelSettings):
 
         return published_licence(backbone)
 
-    def network(self, backbone: BackboneSettings, frames: int) -> "EncoderNetwork":
+    def network(self, backbone: BackboneSettings, frames: int) -> EncoderNetwork:
         from birdnd.encoders.mel.backbone import starting_trunk
         from birdnd.encoders.mel.cnn import MelCnn
 
         return MelCnn(starting_trunk(backbone), self.bands, frames)
 
-    def acoustics(self) -> "Acoustics":
+    def acoustics(self) -> Acoustics:
         from birdnd.encoders.mel import acoustics
 
         return acoustics
 
-    def exported_front_end(self) -> "nn.Module":
+    def exported_front_end(self) -> nn.Module:
         from birdnd.encoders.mel.exported import FrontEnd
 
         return FrontEnd(self)

@@ -177,12 +177,12 @@ class WaveformEncoder(Frozen):
     def licence(self, backbone: str) -> str | None:
         return PUBLISHED[backbone].licence if backbone in PUBLISHED else None
 
-    def acoustics(self) -> "Acoustics":
+    def acoustics(self) -> Acoustics:
         from birdnd.encoders.waveform.filters import Waves
 
         return Waves(self.sample_rate)
 
-    def exported_front_end(self) -> "nn.Module":
+    def exported_front_end(self) -> nn.Module:
         from birdnd.encoders.waveform.restated import Framing
 
         return Framing(self)

@@ -53,6 +53,8 @@ class SplitSettings(Frozen):
     strangers: Annotated[float, Field(ge=0, le=0.5)]
     groups: Annotated[Count, Field(le=len(GROUP_NAMES))]
     seed: Index
+    # Left out at 0, so that the corpora of format 1 keep their names.
+    faint_db: float = Field(default=0, ge=0, le=40, exclude_if=lambda decibels: not decibels)
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:

@@ -49,7 +49,7 @@ def recorded_keys(out: Path) -> dict[str, Any]:
         moved_along = os.path.normpath(out.resolve() / relative)
         paths[key] = moved_along if Path(moved_along).exists() else absolute
     # Nothing else is taken from a file that may have come from someone else.
-    keys = (record.keys | paths).items()
+    keys = (({"split.faint_db": 0} if record.keys else {}) | record.keys | paths).items()
     return {key: value for key, value in keys if key.partition(".")[0] in RECORDED_SECTIONS}
 
 

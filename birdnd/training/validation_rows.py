@@ -27,8 +27,6 @@ MOST_PER_RECORDING = 3
 SYNTHETIC_NOISE_ROWS = 32
 DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
-# Many birds in the field are barely audible. Without such rows the thresholds come out too strict.
-FAINT_SNR_DB = (-20.0, 5.0)
 BATCH_SIZE = 32
 # As validation.csv has them.
 KIND_NAMES = dict(zip(Kind, ("bird", "stranger", "noise", "nocall", "unheard"), strict=True))
@@ -104,7 +102,10 @@ def _signal(store: FrameStore, rows: Integers) -> Tensor:
     noise = acoustics.coloured_noise(signal)
     distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
     snr_db = uniform(signal, *DISTANT_SNR_DB)
-    snr_db = where(kind == Kind.BIRD, lambda: uniform(signal, *FAINT_SNR_DB), snr_db)
+    # Many birds in the field are barely audible. Without such rows, thresholds come out too strict.
+    snr_db = where(
+        kind == Kind.BIRD, lambda: snr_db - store.dataset.split.settings.faint_db, snr_db
+    )
     distant += noise * acoustics.from_db(-snr_db)
     return where(clip == NO_CLIP, lambda: noise, where(version % 2 == 1, lambda: distant, signal))
 
@@ -128,7 +129,8 @@ def wanted_rows(store: FrameStore, rows: pd.DataFrame) -> Wanted:
     def key(clip: int, start: int, kind: int, *changes: int) -> str:
         if clip == NO_CLIP:
             return f"noise {store.dataset.split.validation_fold} {next(noise_numbers)}"
-        return f"{content[clip]} {start}" + f" {kind} {changes}" * any(changes)
+        faint_db = store.dataset.split.settings.faint_db * (kind == Kind.BIRD)
+        return f"{content[clip]} {start}" + f" {changes} {faint_db:g}" * any(changes)
 
     def make(position: int, _: object) -> tuple[Tensor, list[int]]:
         return _signal(store, table[position : position + 1]), []

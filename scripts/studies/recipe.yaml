@@ -1,6 +1,6 @@
 # Both studies train with these, whatever the defaults are.
 seed: 0
-split: {folds: 3, fold: 0, by: recording, strangers: 0, groups: 3, seed: 0}
+split: {folds: 3, fold: 0, by: recording, strangers: 0, groups: 3, seed: 0, faint_db: 0}
 mel:
   sample_rate: 32000
   fft_size: 1024

@@ -84,7 +84,9 @@ def write_case(folder: Path, case: Case, sound: Floats, files: int) -> None:
     samples = np.resize(soxr.resample(sound, 48_000, case.rate), case.minutes * 60 * case.rate)
     if case.suffix == "mp3":
         with av.open(first, "w") as container:
-            stream = container.add_stream("mp3", case.rate, layout="mono", bit_rate=128_000)
+            # With a bit reservoir, PyAV 19's encoder overruns its buffer at this rate.
+            stream = container.add_stream("mp3", case.rate, {"reservoir": "0"}, layout="mono")
+            stream.cctx.bit_rate = 128_000
             frame = AudioFrame.from_ndarray(samples[None], "fltp", "mono")
             frame.rate = case.rate
             container.mux([*stream.encode(frame), *stream.encode()])

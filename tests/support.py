@@ -104,7 +104,8 @@ def write_audio(path, sound, rate=SAMPLE_RATE, **options):
 def encode(path, sound, codec, rate=SAMPLE_RATE, **options):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=rate, layout="mono")
-        stream.bit_rate = 128_000
+        # PyAV 19's MP3 encoder overruns its buffer from 128,000 on.
+        stream.cctx.bit_rate = 112_000 if codec == "mp3" else 128_000
         frame = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
         frame.rate = rate
         container.mux([*stream.encode(frame), *stream.encode()])

@@ -47,7 +47,7 @@ def as_mp3(excerpt: ArrayStream) -> bytes:
     with av.open(encoded, "w", format="mp3") as container:
         stream = container.add_stream("mp3", rate, {"compression_level": "9"}, layout="mono")
         assert isinstance(stream, av.AudioStream)
-        stream.bit_rate = MP3_BITS_PER_S
+        stream.cctx.bit_rate = MP3_BITS_PER_S
         container.mux([*stream.encode(frame), *stream.encode()])
     return encoded.getvalue()
 

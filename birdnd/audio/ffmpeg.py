@@ -51,13 +51,13 @@ class FFmpegReader:
             self._source = av.open(view, "r", format, {"format_whitelist": FORMATS})
         except av.FFmpegError as error:
             raise UnreadableAudio(UNKNOWN_FORMAT) from error
-        if not self._source.streams.audio or not self._source.streams.audio[0].codec_context:
+        if not self._source.streams.audio or not self._source.streams.audio[0].cctx:
             self.close()
             raise UnreadableAudio(NO_SOUND)
         self._stream = self._source.streams.audio[0]
         self.format = self._source.format.name.split(",")[0]
-        self.rate, self.channels = self._stream.rate, self._stream.channels
-        self._layout = self._stream.layout
+        codec = self._stream.cctx
+        self.rate, self.channels, self._layout = codec.rate, codec.channels, codec.layout
 
     def close(self) -> None:
         self._source.close()
@@ -66,7 +66,7 @@ class FFmpegReader:
         """`origin_s` is the timestamp of the first sample, where that sample itself may be lost."""
         stream = self._stream
         if self.format == "flac":
-            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+            stream.cctx.options = {"err_detect": "crccheck+explode"}
         # Only an MP4 has an index, which has the time of every packet whatever its state.
         if self.format == "mov":
             origin_s = float((stream.start_time or 0) * (stream.time_base or 0))

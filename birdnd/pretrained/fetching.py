@@ -61,6 +61,7 @@ def _continue(download: Download, path: Path, held: int) -> None:
         with path.open("ab" if start else "wb") as file, bar as advance:
             for piece in reply.iter_content(PIECE_BYTES):
                 advance(file.write(piece))
+                file.flush()
                 if file.tell() > download.size:
                     return
 

@@ -36,18 +36,21 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     """A row for each window: its clip, start frame, kind, version, and shift in pitch and time.
 
     Odd versions are made distant, and later ones are rotated in time. Those are only for
-    a small fold that is validated `alone`.
+    a small fold that is validated `alone`. A distant bird is fainter still by `faint_db`.
     """
     rows: list[tuple[int, ...]] = []
     shifts = [(round(shift * dataset.audio.encoder.bands), back) for shift, back in PITCH_SHIFTS]
     known = np.isin(dataset.labels, np.flatnonzero(~dataset.split.hidden)).sum(axis=1) > 0
     birds = _windows(dataset, known & dataset.in_validation_fold, MOST_PER_RECORDING)
-    for number, (clip, start) in enumerate(birds):
+    most_db = dataset.split.settings.faint_db
+    for number, (clip, start, rise_db) in enumerate(birds):
+        # Close birds say little about where a threshold belongs, and far ones are faint enough.
+        faint_db = round(min(max(rise_db - most_db, 0), most_db))
         is_shifted = number % math.ceil(len(birds) / WANTED_WINDOWS) == 0
         for version in range(4 if alone and len(birds) < WANTED_WINDOWS / 2 else 2):
-            rows.append((clip, start, Kind.BIRD, version, 0, False))
+            rows.append((clip, start, Kind.BIRD, version, 0, False, faint_db * (version % 2)))
             rows += [
-                (clip, start, Kind.SYNTHETIC, version, *shift) for shift in shifts if is_shifted
+                (clip, start, Kind.SYNTHETIC, version, *shift, 0) for shift in shifts if is_shifted
             ]
     partly_learned = np.isin(dataset.split.recording, dataset.split.recording[~dataset.held_out])
     for kind, wanted, most in (
@@ -55,16 +58,18 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
         (Kind.NOCALL, dataset.kind == ClipKind.NOCALL, WANTED_WINDOWS),
         (Kind.HIDDEN, dataset.is_bird & ~known & ~partly_learned, MOST_PER_RECORDING),
     ):
-        for clip, start in _windows(dataset, wanted, most):
-            rows += [(clip, start, kind, version, 0, False) for version in range(2)]
-    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False)] * SYNTHETIC_NOISE_ROWS
-    return pd.DataFrame(
-        rows, columns=["clip", "start", "kind", "version", "shift", "backwards"], dtype=np.intp
-    )
+        for clip, start, _ in _windows(dataset, wanted, most):
+            rows += [(clip, start, kind, version, 0, False, 0) for version in range(2)]
+    rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False, 0)] * SYNTHETIC_NOISE_ROWS
+    columns = ["clip", "start", "kind", "version", "shift", "backwards", "faint_db"]
+    return pd.DataFrame(rows, columns=columns, dtype=np.intp)
 
 
-def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]]:
-    """The most active windows of the held-out clips, without overlap."""
+def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int, float]]:
+    """The most active windows of the held-out clips, without overlap.
+
+    Each has its clip, its start, and the decibels by which its loudest moment stands out.
+    """
     clips = np.flatnonzero(wanted & dataset.held_out)
     audio = dataset.classifier_audio or dataset.audio
     size = audio.encoder.grid.window_frames
@@ -80,14 +85,15 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int]
             best = activity.argmax()
             if activity[best] < least:
                 break
-            windows.append((clip, round(starts[best] * to_own_frames)))
+            rise = float(audio.activity[clip][best : best + max(size // SLOT_FRAMES, 1)].max())
+            windows.append((clip, round(starts[best] * to_own_frames), 10 * rise / math.log(10)))
             activity[np.abs(starts - starts[best]) < size] = -1
     return windows
 
 
 def _signal(store: FrameStore, rows: Integers) -> Tensor:
     size, acoustics = store.dataset.grid.window_frames, store.acoustics
-    clip, start, kind, version, shift, backwards = rows.T
+    clip, start, _, version, shift, backwards, faint_db = rows.T
 
     def where(chosen: Flags, one: Callable[[], Tensor], other: Tensor) -> Tensor:
         flags = upload(chosen, store.signal_device)[:, None, None]
@@ -101,12 +107,8 @@ def _signal(store: FrameStore, rows: Integers) -> Tensor:
         return signal
     noise = acoustics.coloured_noise(signal)
     distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
-    snr_db = uniform(signal, *DISTANT_SNR_DB)
-    # Many birds in the field are barely audible. Without such rows, thresholds come out too strict.
-    snr_db = where(
-        kind == Kind.BIRD, lambda: snr_db - store.dataset.split.settings.faint_db, snr_db
-    )
-    distant += noise * acoustics.from_db(-snr_db)
+    fainter_db = upload(faint_db.copy(), store.signal_device)[:, None, None]
+    distant += noise * acoustics.from_db(fainter_db - uniform(signal, *DISTANT_SNR_DB))
     return where(clip == NO_CLIP, lambda: noise, where(version % 2 == 1, lambda: distant, signal))
 
 
@@ -126,11 +128,10 @@ def wanted_rows(store: FrameStore, rows: pd.DataFrame) -> Wanted:
     table, content = rows.to_numpy(), store.dataset.audio.content
     noise_numbers = count()
 
-    def key(clip: int, start: int, kind: int, *changes: int) -> str:
+    def key(clip: int, start: int, _: int, *changes: int) -> str:
         if clip == NO_CLIP:
             return f"noise {store.dataset.split.validation_fold} {next(noise_numbers)}"
-        faint_db = store.dataset.split.settings.faint_db * (kind == Kind.BIRD)
-        return f"{content[clip]} {start}" + f" {changes} {faint_db:g}" * any(changes)
+        return f"{content[clip]} {start}" + f" {changes}" * any(changes)
 
     def make(position: int, _: object) -> tuple[Tensor, list[int]]:
         return _signal(store, table[position : position + 1]), []

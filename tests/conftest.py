@@ -30,6 +30,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    # Or Triton would list what is frozen as leaks.
+    gc.unfreeze()
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

@@ -7,6 +7,7 @@ import shutil
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -75,6 +76,16 @@ def training_precision(asked: str, device: torch.device) -> torch.dtype:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
+    """`torch.manual_seed` would also note a traceback for each kind of device that is absent."""
+    seed = int(rng.integers(2**63))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

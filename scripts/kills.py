@@ -80,13 +80,14 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--copies", type=int, default=25, help="of the test audio, to predict")
+    parser.add_argument("--recordings", type=int, default=20, help="of each species, to train on")
     parser.add_argument("keys", nargs="*", help="key=value, for the training")
     options = parser.parse_args()
     rng = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         corpus = work / "corpus"
-        write_synthetic_corpus(corpus)
+        write_synthetic_corpus(corpus, options.recordings)
         for number in range(options.copies):
             shutil.copytree(corpus / "test_audio", work / "cards" / f"site{number}")
         # An empty cache, so that kills fall in the decoding of `prepare` as well.

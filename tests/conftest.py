@@ -44,6 +44,8 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # No test cuts the power, so none needs to wait for the disk.
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setenv("BIRDND_HOME", str(tmp_path / "installed"))
 
 

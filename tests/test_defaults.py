@@ -50,8 +50,11 @@ def field_windows(voices, level, seed):
 
 
 @pytest.fixture(scope="module")
-def by_default(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("defaults")
+def by_default(made_once):
+    return made_once("defaults", run_by_default) / "out"
+
+
+def run_by_default(folder):
     write_synthetic_corpus(folder / "data", recordings_each=6, test_files=2)
     places = [
         f"{key}={folder / name}"
@@ -69,7 +72,6 @@ def by_default(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(learner, "fit", overconfident)
         assert main(["run", *SMALL, *places]) == 0
-    return folder / "out"
 
 
 def test_the_tuned_thresholds_fit_the_final_network(by_default):

@@ -16,6 +16,7 @@ from torch import Tensor
 from birdnd.arrays import Floats
 from birdnd.corpus.cache import LARGEST
 from birdnd.corpus.embedding_cache import Embedded, EmbeddingCache
+from birdnd.devices import seed_torch
 from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.encoders.waveform.graphs import FrozenBackbone
 from birdnd.encoders.waveform.running import Embedder
@@ -100,7 +101,7 @@ shared_embeddings = lru_cache(maxsize=2)(Embeddings)
 
 def _seeded(key: str, make: Maker) -> tuple[Tensor, list[int]]:
     rng = np.random.default_rng(int(digest(key), 16))
-    torch.default_generator.manual_seed(int(rng.integers(2**63)))
+    seed_torch(rng, torch.device("cpu"))
     return make(rng)
 
 

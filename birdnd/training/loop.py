@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from birdnd.arrays import Floats
-from birdnd.devices import keep_freed_memory
+from birdnd.devices import keep_freed_memory, seed_torch
 from birdnd.errors import InputError
 from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
@@ -76,12 +76,12 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     # Small gradients vanish in fp16, unless the loss is scaled up.
     is_fp16 = bool(network.encoder and network.encoder.precision == torch.float16)
     scaler = torch.GradScaler(device.type, enabled=is_fp16)
-    drawn = batches(_seeded(plan, first - first % plan.steps_per_draw))
+    drawn = batches(_seeded(plan, first - first % plan.steps_per_draw, device))
     features = training_features(network, drawn.share(0, plan.steps_per_draw).inputs, train.compile)
     step_of = distributed.synchronised(_Step(network, criterion, features))
     began = saved_at = time.monotonic()
     for step in range(first, plan.steps):
-        rng, number = _seeded(plan, step), step % plan.steps_per_draw
+        rng, number = _seeded(plan, step, device), step % plan.steps_per_draw
         drawn = drawn if number else batches(rng)
         kind = warm_up if step < plan.ce_steps else plan.loss
         loss = step_of(drawn.share(number, plan.steps_per_draw), kind)
@@ -107,10 +107,10 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     return (time.monotonic() - began) * plan.steps / left if left else None
 
 
-def _seeded(plan: Plan, step: int) -> np.random.Generator:
+def _seeded(plan: Plan, step: int, device: torch.device) -> np.random.Generator:
     """Seeding each step, torch included, makes a resumed run equal an unbroken one."""
     rng = np.random.default_rng([plan.seed, step * distributed.size() + distributed.rank()])
-    torch.manual_seed(int(rng.integers(2**63)))
+    seed_torch(rng, device)
     return rng
 
 

@@ -14,7 +14,7 @@ from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.activity import SLOT_FRAMES, window_activity
 from birdnd.corpus.dataset import NO_CLIP, ClipKind, Dataset
 from birdnd.decision.validation import PITCH_SHIFTS, Kind, Validation
-from birdnd.devices import upload
+from birdnd.devices import seed_torch, upload
 from birdnd.encoders.on_device import uniform
 from birdnd.formats.kaggle import spell
 from birdnd.training.embedding import Wanted
@@ -119,7 +119,7 @@ def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:
         return
     for first in range(0, len(rows), BATCH_SIZE):
         rng = np.random.default_rng([store.dataset.split.settings.seed, first])
-        torch.manual_seed(int(rng.integers(2**63)))
+        seed_torch(rng, store.signal_device)
         yield _signal(store, rows.iloc[first : first + BATCH_SIZE].to_numpy())
 
 

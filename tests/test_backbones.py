@@ -199,6 +199,22 @@ def test_a_submissions_row_is_its_best_piece_in_the_export_too(birdnd, on_birdne
     assert_allclose(pd.read_csv("notebook.csv", index_col=0).iloc[0], row, atol=0.02)
 
 
+def test_compare_scores_a_tests_rows_as_evaluate_does(on_birdnet):
+    shutil.copytree(on_birdnet / OUT, OUT)
+    # Each call fills only the end of its row, which a grid of three seconds gives to the next.
+    labels = ["rob", "frog", "frog", "rob", "rob", "frog"]
+    sound = [each for label in labels for each in (noise(4), call(label, 1))]
+    write_audio("contest/test_soundscapes/a.wav", np.concatenate(sound))
+    rows = pd.DataFrame({"row_id": [f"a_{5 + 5 * row}" for row in range(6)], "birds": labels})
+    rows.to_csv("contest/solution.csv", index=False)
+    rows.to_csv("contest/sample_submission.csv", index=False)
+    experiment = api.Experiment("data.root=contest", "gate.rule=none")
+    (compared,), evaluated = experiment.compare().itertuples(), experiment.evaluate()
+    assert (compared.test_macro_auc, compared.test_cmap) == pytest.approx(
+        (evaluated["macro_auc"], evaluated["cmap"]), abs=1e-3
+    )
+
+
 def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):
     smaller = {"backbone.sample_rate=32000": OWN[2], "backbone.window_s=5": OWN[3]}
     follow_section("A model of your own", birdnd, SMALL, smaller)

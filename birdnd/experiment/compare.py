@@ -15,7 +15,7 @@ from birdnd.errors import InputError
 from birdnd.evaluation.answers import against_answers
 from birdnd.experiment.evaluate import answers_path, learned_among
 from birdnd.experiment.jobs import Done, Jobs
-from birdnd.formats.kaggle import read_answers, read_test_set
+from birdnd.formats.kaggle import ROW_S, read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.hints import key
 from birdnd.inference.engine import Engine
@@ -150,7 +150,7 @@ def _add_test_figures(entry: _Entry, learned: dict[str, set[Path]]) -> dict[Path
     if not test.files:
         return {}
     plain = entry.rows[0][2]
-    model = assemble(settings, entry.gate, [plain])
+    model = assemble(settings, entry.gate, [plain]).spanning(ROW_S)
     # Under `soft` every detector scores every window, so one pass serves all the rules.
     everywhere = plain.decision.model_copy(update={"rule": "soft"})
     engine = Engine(model, everywhere, settings.device, settings.predict.engine)

@@ -19,11 +19,13 @@ import birdnd as api
 from birdnd.cli import main
 from birdnd.encoders.mel.encoder import MelEncoder
 from birdnd.errors import InputError
+from birdnd.experiment import compare
 from birdnd.inference.engine import Engine
 from birdnd.models.model_file import read_model
 from birdnd.pretrained.drafting import Draft
 from birdnd.pretrained.installing import install
 from birdnd.runs.current import current_classifier
+from birdnd.runs.gates import Gate
 from birdnd.runtime import open_session
 from birdnd.training import views
 from birdnd.training.embedding import Embeddings, shared_embeddings
@@ -213,6 +215,17 @@ def test_compare_scores_a_tests_rows_as_evaluate_does(on_birdnet):
     assert (compared.test_macro_auc, compared.test_cmap) == pytest.approx(
         (evaluated["macro_auc"], evaluated["cmap"]), abs=1e-3
     )
+
+
+def test_compare_gives_a_second_opinion_only_the_candidates_too(on_birdnet, monkeypatch):
+    shutil.copytree(on_birdnet / OUT, OUT)
+    entries = []
+    monkeypatch.setattr(Gate, "beside", read_model(MODEL).info.waveform)
+    monkeypatch.setattr(compare, "_add_test_figures", lambda each, _: entries.append(each) or {})
+    monkeypatch.setattr(compare, "plot_comparison", lambda *_: None)
+    api.Experiment("gate.rule=soft").compare()
+    ((_, tuned, _),) = entries[-1].rows
+    assert tuned.decision.unheard is not None
 
 
 def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):

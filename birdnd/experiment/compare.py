@@ -10,7 +10,7 @@ import pandas as pd
 from birdnd.config.resolving import settings_for
 from birdnd.decision.gain import f1_change, nocall_auc, share_gone
 from birdnd.decision.rule import ungated_calls
-from birdnd.decision.search import Tuned, tune_rules
+from birdnd.decision.search import Tuned
 from birdnd.errors import InputError
 from birdnd.evaluation.answers import against_answers
 from birdnd.experiment.evaluate import answers_path, learned_among
@@ -119,7 +119,7 @@ def _add_row(entry: _Entry, settings: Settings) -> None:
     if repeated or (gate.detectors and not rules):
         return
     tuning_set = gate.tuning_set(settings.tune.nocall_share)
-    plain, *gated = tune_rules(tuning_set, ["none", *rules], settings.tune.objective)
+    plain, *gated = gate.tuned(tuning_set, ["none", *rules], settings.tune.objective)
     tuned = max(gated, key=lambda each: each.checked_f1, default=plain)
     cells: Cells = {"rule": tuned.decision.rule, "tuning": tuning}
     if tuning_set.can_measure:

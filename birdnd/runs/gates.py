@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from birdnd.decision.scopes import Scope, gated_tuning_set
+from birdnd.decision.search import Tuned, tune_rules
 from birdnd.decision.validation import TuningSet
 from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.models.model_file import CLASSIFIER
 from birdnd.runs.finished import Run, best_of, finished_runs
 from birdnd.runs.run_config import RunConfig
 from birdnd.storage import digest
-from birdnd.values import GROUP_NAMES, Rule
+from birdnd.values import GROUP_NAMES, Objective, Rule
 from birdnd.versions import DETECTORS, FIRST_VERSION, HEADS
 
 
@@ -79,6 +80,19 @@ class Gate:
             len(result.species) if self.judges_species else result.groups,
             nocall_share,
         )
+
+    def tuned(self, rows: TuningSet, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
+        tuned = tune_rules(rows, rules, objective)
+        return [_for_candidates(each, rows) for each in tuned] if self.beside else tuned
+
+
+def _for_candidates(tuned: Tuned, rows: TuningSet) -> Tuned:
+    """`soft` only lowers scores, so it makes the same calls if it hears just the candidates."""
+    if tuned.decision.rule != "soft":
+        return tuned
+    absent = rows.outlier[~rows.normal & ~np.isnan(rows.outlier)]
+    unheard = float(np.median(absent)) if len(absent) else 0.0
+    return replace(tuned, decision=tuned.decision.model_copy(update={"unheard": unheard}))
 
 
 def best_gates(out: Path, classifier: Run) -> list[Gate]:

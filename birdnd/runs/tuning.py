@@ -1,14 +1,11 @@
 """Choosing a classifier's gate and thresholds, from the stored validation logits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from birdnd.decision.field_thresholds import for_field
 from birdnd.decision.rule import Decision, rule_meant
-from birdnd.decision.search import Tuned, best_rule, tune_rules
+from birdnd.decision.search import Tuned, best_rule
 from birdnd.decision.validation import Kind
 from birdnd.errors import InputError
 from birdnd.hints import command, key
@@ -110,9 +107,7 @@ class _Trial:
 
     def __init__(self, gate: Gate, settings: Settings) -> None:
         self.gate, self.tuning_set = gate, gate.tuning_set(settings.tune.nocall_share)
-        self.tuned = tune_rules(self.tuning_set, gate.rules(), settings.tune.objective)
-        if gate.beside:
-            self.tuned = [self._for_candidates(each) for each in self.tuned]
+        self.tuned = gate.tuned(self.tuning_set, gate.rules(), settings.tune.objective)
         # Under `soft` their own backbones score every window, which only an ensemble may cost.
         costly = (
             any(run.config.trains_backbone for run in gate.detectors) and not settings.tune.ensemble
@@ -122,15 +117,6 @@ class _Trial:
         )
         self._position = gate.rules().index(rule_meant(settings.gate.rule, self.best_rule))
         self.chosen = self.tuned[self._position]
-
-    def _for_candidates(self, tuned: Tuned) -> Tuned:
-        """`soft` only lowers scores, so it makes the same calls if it hears just the candidates."""
-        rows, decision = self.tuning_set, tuned.decision
-        if decision.rule != "soft":
-            return tuned
-        absent = rows.outlier[~rows.normal & ~np.isnan(rows.outlier)]
-        unheard = float(np.median(absent)) if len(absent) else 0.0
-        return replace(tuned, decision=decision.model_copy(update={"unheard": unheard}))
 
     def merit(self) -> tuple[float, float]:
         """Where no method helps, the nearest one is kept, so that `gate.rule=` can still try it."""

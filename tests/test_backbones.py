@@ -25,6 +25,8 @@ from birdnd.models.model_file import read_model
 from birdnd.pretrained.drafting import Draft
 from birdnd.pretrained.installing import install
 from birdnd.runs.current import current_classifier
+from birdnd.runs.differences import describe
+from birdnd.runs.finished import finished_runs
 from birdnd.runs.gates import Gate
 from birdnd.runtime import open_session
 from birdnd.training import views
@@ -226,6 +228,13 @@ def test_compare_gives_a_second_opinion_only_the_candidates_too(on_birdnet, monk
     api.Experiment("gate.rule=soft").compare()
     ((_, tuned, _),) = entries[-1].rows
     assert tuned.decision.unheard is not None
+
+
+def test_runs_are_named_by_their_frozen_backbone(on_birdnet):
+    kinds = "classifier", "detector"
+    configs = [finished_runs(on_birdnet / OUT, kind)[0].config for kind in kinds]
+    on_cnn = configs[1].model_copy(update={"frozen": None, "parent": "classifier", "seed": 1})
+    assert describe([*configs, on_cnn]) == ["birdnet ce", "oe birdnet ce", "oe shared ce"]
 
 
 def test_an_own_model_trains_and_is_heard_only_once(birdnd, heard):

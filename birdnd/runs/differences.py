@@ -15,16 +15,17 @@ DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector
 def describe(configs: Sequence[RunConfig]) -> list[str]:
     """Each one's method and loss, and its keys that differ from those of another of its method."""
     keys = [dict(flattened(config.identity())) for config in configs]
-    return [
-        _describe(
-            own, [each for each in keys if each.get("detector.name") == own.get("detector.name")]
-        )
-        for own in keys
-    ]
+    return [_describe(own, [each for each in keys if _kind(each) == _kind(own)]) for own in keys]
+
+
+def _kind(keys: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The method, and any frozen backbone, since that brings defaults of its own too."""
+    return keys.get("detector.name"), keys.get("frozen") and keys["backbone.name"]
 
 
 def _describe(own: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> str:
-    words = [own[key] for key in ("detector.name", "detector.trunk", "loss.name") if key in own]
+    method, frozen = _kind(own)
+    words = list(filter(None, (method, frozen or own.get("detector.trunk"), own.get("loss.name"))))
     for key, value in own.items():
         if key in (*UNNAMED, "detector.trunk", "loss.name"):
             continue

@@ -300,6 +300,12 @@ def test_a_submission_of_scores_has_the_samples_columns(birdnd, competition):
     }
 
 
+def test_a_short_last_row_is_answered(birdnd, competition):
+    write_audio("data/test_audio/a.wav", calls(None, TIT, seconds=15)[: round(16.5 * RATE)], RATE)
+    birdnd("predict", "--submission", "model=birdnet", "predict.threshold=0.01")
+    assert list(read_csv("outputs/default/submission.csv").birds) == ["nocall"] * 3 + ["tit"]
+
+
 def test_info_gives_the_licence_and_the_birds_of_a_place(birdnd):
     assert "CC BY-NC-SA 4.0" in birdnd("info", "model=birdnet").out
     said = birdnd("info", "model=birdnet", *NORTH_WEST, "predict.threshold=0.4").out

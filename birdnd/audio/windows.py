@@ -19,13 +19,14 @@ SHORTEST_TAIL_S = 0.25
 class WindowGrid:
     """An encoder's clock. A frame lasts `frame_samples` at `sample_rate`.
 
-    With `pads`, the last window is filled with zeros, and needs a third of its length in sound.
+    With `pads`, the last window is filled with zeros. It needs `least_frames` of sound.
     """
 
     sample_rate: int
     frame_samples: int
     window_frames: int
     pads: bool = False
+    least_frames: int = 0
 
     @property
     def frame_s(self) -> float:
@@ -69,7 +70,7 @@ class WindowGrid:
             if len(starts):
                 yield _cut(pending, starts, size)
                 pending = pending[len(starts) * hop_frames :]
-                covered = max(size - hop_frames + tail, self.pads * (size // 3 - 1))
+                covered = max(size - hop_frames + tail, self.least_frames - 1)
         if len(pending) > covered and self.pads:
             yield np.pad(pending, [(0, size - len(pending)), (0, 0)])[None]
         elif len(pending) > covered:

@@ -120,7 +120,11 @@ class WaveformEncoder(Frozen):
 
     @property
     def grid(self) -> WindowGrid:
-        return WindowGrid(self.sample_rate, self.frame_samples, self.window_frames, self.pads)
+        # BirdNET's own programs drop less than a third of a window. A short row needs its answer.
+        least = self.piece_frames // 3 if self.pads and self.pieces == 1 else 0
+        return WindowGrid(
+            self.sample_rate, self.frame_samples, self.window_frames, self.pads, least
+        )
 
     @property
     def frame_width(self) -> int:

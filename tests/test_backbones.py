@@ -280,6 +280,7 @@ def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
     newer = {"detector.backbone=birdnet": "detector.backbone=birdnet3"}
     said = follow_section("BirdNET as a second opinion", birdnd, keys, newer)
     assert "V3.0 preview knows 3" in said and "CC BY-NC-SA 4.0" in birdnd("info").out
+    assert "binds the whole file" in birdnd("tune", "gate.rule=soft").out
     write_audio("marked/a.wav", call("rob", 5, seed=5))
     Path("marked/a.txt").write_text("0\t5\trob\n")
     birdnd("evaluate", "input=marked", "data.complete=true", "predict.threshold=0")

@@ -72,6 +72,12 @@ def write_tuned(settings: Settings, classifier: Run) -> Model:
             runs=[part.run for part in info.parts.values()],
         )
     say(f"Wrote {settings.model}")
+    # They may be left from an earlier command, and be chosen without this one's asking.
+    if licence := info.card and info.card.detector_licence:
+        say(
+            f"Its detectors' backbone is under {licence}, which is non-commercial and binds the "
+            "whole file. For a model without it, train in a new out= without detector.backbone=."
+        )
     return model
 
 

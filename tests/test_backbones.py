@@ -349,6 +349,7 @@ def test_audit_finds_a_wrong_label(birdnd):
         ([OWN[0], "backbone.file=absent.onnx", *OWN[2:]], "absent.onnx does not exist"),
         (["backbone=birdnet", "backbone.window_s=5"], "does not go with backbone=birdnet"),
         (["backbone=birdnet", "backbone.pretrained=false"], "Drop backbone.pretrained="),
+        (["backbone=BirdNET"], "Write backbone=birdnet"),
         (["backbone=birdnet", "mel.bands=64"], "front end of its own"),
         (["backbone=birdnet", "teacher.file=perch.onnx"], "Drop teacher.file="),
         (["backbone=birdnet", "detector.backbone=resnet18"], "Drop detector.backbone="),

@@ -10,6 +10,7 @@ from torch import nn
 
 from birdnd.encoders.protocol import BackboneSettings
 from birdnd.errors import InputError, suggestion
+from birdnd.pretrained.catalogue import PUBLISHED
 
 WEIGHTS_NAME = "model.safetensors"
 OTHER_WEIGHTS = (
@@ -20,6 +21,8 @@ OTHER_WEIGHTS = (
 
 def check_backbone(backbone: BackboneSettings) -> None:
     name = backbone.name
+    if name.casefold() in PUBLISHED:
+        raise InputError(f"Write backbone={name.casefold()}, in lower case.")
     # Names with a prefix would make timm read a config from a hub or a folder.
     if ":" in name or not timm.is_model(name):
         raise InputError(

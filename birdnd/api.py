@@ -1,5 +1,8 @@
 """Using a model from Python."""
 
+# For help() and inspect, to which some annotations cannot be evaluated.
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence

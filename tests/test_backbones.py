@@ -316,6 +316,15 @@ def test_call_types_divide_the_share_of_their_species(birdnd):
     assert 0 < shares["rob"] < 0.5 and 0 < shares["Great Tit"] < 0.5 < shares["frog"]
 
 
+def test_a_corrected_table_of_species_trains_anew(birdnd):
+    for label in ("frog", "rob"):
+        Path("data/species.csv").write_text(f"label,scientific_name\n{label},Erithacus rubecula\n")
+        birdnd("train", "classifier", "backbone=birdnet", *BRIEF)
+    run = current_classifier(OUT)
+    shares = dict(zip(run.result.species, run.weights()["shares"], strict=True))
+    assert shares["frog"] == 0 < shares["rob"]
+
+
 @pytest.mark.parametrize("keys", [[], ["backbone=resnet18"], ["mel.max_hz=16000"], OWN])
 def test_run_suggests_birdnet_to_those_who_have_chosen_nothing(birdnd, monkeypatch, keys):
     def stop(*_):

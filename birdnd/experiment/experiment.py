@@ -3,6 +3,9 @@
 Each method imports its module late, so that a prediction waits neither for torch nor for pandas.
 """
 
+# For help() and inspect, to which some annotations cannot be evaluated.
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from birdnd.decision.rule import as_heard
 from birdnd.decision.scopes import Scope, gated_tuning_set
 from birdnd.decision.search import Tuned, tune_rules
 from birdnd.decision.validation import TuningSet
@@ -92,7 +93,11 @@ def _for_candidates(tuned: Tuned, rows: TuningSet) -> Tuned:
         return tuned
     absent = rows.outlier[~rows.normal & ~np.isnan(rows.outlier)]
     unheard = float(np.median(absent)) if len(absent) else 0.0
-    return replace(tuned, decision=tuned.decision.model_copy(update={"unheard": unheard}))
+    decision = tuned.decision.model_copy(update={"unheard": unheard})
+    auc, cmap = replace(rows, outlier=as_heard(rows.logits, rows.outlier, decision)).rankings(
+        "soft"
+    )
+    return replace(tuned, decision=decision, auc=auc, cmap=cmap)
 
 
 def best_gates(out: Path, classifier: Run) -> list[Gate]:

@@ -67,7 +67,7 @@ def frozen_backbone(
     known = {species.index(label): model.labels[column] for label, column in matches.items()}
     columns = tuple(matches.values())
     return FrozenBackbone(
-        digest([model.digest, columns]), model.graph, samples, None, known, columns
+        digest([model.digest, columns, list(known)]), model.graph, samples, None, known, columns
     )
 
 

@@ -96,6 +96,19 @@ def test_a_species_leaves_the_common_threshold_only_with_enough_recordings():
     assert abs(departure(60)) < 0.5 < 1 < departure(6000)
 
 
+def test_on_one_scale_the_thresholds_vary_less_by_chance():
+    def thresholds(on_one_scale):
+        samples = [evidence_of(seed, 0, rows=200) for seed in range(20)]
+        samples = [replace(each, on_one_scale=on_one_scale) for each in samples]
+        return np.array([search(each, "none", "row_f1").thresholds for each in samples])
+
+    plain, steady = thresholds(False), thresholds(True)
+    assert steady.std(axis=1).mean() < 0.6 * plain.std(axis=1).mean()
+    assert steady.mean(axis=1).std() < plain.mean(axis=1).std()
+    best = np.mean(search(evidence_of(0, 0), "none", "row_f1").thresholds)
+    assert steady.mean() == pytest.approx(best, abs=0.2)
+
+
 def test_a_stranger_counts_by_its_hardest_disguise_and_not_for_its_own_species():
     kind = np.array([Kind.BIRD, *[Kind.SYNTHETIC] * 4, Kind.NOISE])
     logits = np.array([[9.0, 0], [9, 1], [8, 2], [9, 0], [9, -1], [0, 0]])

@@ -13,7 +13,9 @@ from birdnd.values import Objective, Rule
 
 ROUNDS = 2
 # A species with this many validation recordings moves halfway to its own best threshold.
-SHRINKAGE_RECORDINGS = 30
+SHRINKAGE_RECORDINGS, SHRINKAGE_ON_ONE_SCALE = 30, 120
+# Thresholds within this much row F1 of the best are as good, for all that validation can tell.
+PLATEAU_F1 = 0.01
 # How far, in logits, a species' own threshold is sought from the common one.
 SPECIES_RANGE = 3.0
 # Up to this many candidate calls, every logit is one.
@@ -159,11 +161,20 @@ class _Candidates:
                     cutoffs[group] = np.clip(-best, -OPEN, OPEN)
         return cutoffs
 
+    def plateau_middle(self, best: float, kept: Flags) -> float:
+        """F1 is nearly flat around its peak, so chance moves the peak more than the middle."""
+        trials = best + np.linspace(-SPECIES_RANGE, SPECIES_RANGE, 61)
+        f1 = np.array([self.tally(kept & (self.scores > each)).f1() for each in trials])
+        good = trials[f1 >= f1.max() - PLATEAU_F1]
+        return float(good[0] + good[-1]) / 2
+
     def thresholds(self, cutoffs: Floats) -> Floats:
         """Each species' own best threshold, shrunk toward the common one."""
-        common = self.common_threshold(cutoffs)
+        common, kept = self.common_threshold(cutoffs), self.passing(cutoffs)
+        shrinkage = SHRINKAGE_RECORDINGS
+        if self.tuning_set.on_one_scale:
+            common, shrinkage = self.plateau_middle(common, kept), SHRINKAGE_ON_ONE_SCALE
         low, high = max(common - SPECIES_RANGE, self.floor), common + SPECIES_RANGE
-        kept = self.passing(cutoffs)
         everyone = self.tally(kept & (self.scores > common))
         in_range = np.flatnonzero(kept & (self.scores > low) & (self.scores <= high))
         rows, species = np.nonzero(self.tuning_set.truth)
@@ -185,6 +196,6 @@ class _Candidates:
             best = best_f1_threshold(self.scores[own], np.arange(len(own)), correct, others)
             # Where the common threshold already makes the same calls, it stays.
             if ((self.scores[own] > best) != called).any():
-                trust = recordings[each] / (recordings[each] + SHRINKAGE_RECORDINGS)
+                trust = recordings[each] / (recordings[each] + shrinkage)
                 thresholds[each] += trust * (np.clip(best, low, high) - common)
         return thresholds

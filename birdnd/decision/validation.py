@@ -84,7 +84,8 @@ class Validation(StoredArrays):
 class TuningSet:
     """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from.
 
-    `normal` [row, group] is what the detectors should say.
+    `normal` [row, group] is what the detectors should say. Scores that build on a bird-trained
+    model are `on_one_scale` for all species.
     """
 
     logits: Floats
@@ -95,6 +96,7 @@ class TuningSet:
     recording: Integers
     kind: Integers
     group_of: Integers
+    on_one_scale: bool = False
 
     @property
     def can_measure(self) -> bool:
@@ -102,8 +104,8 @@ class TuningSet:
         return bool(self.truth.any() and (~np.isin(self.kind, [Kind.BIRD, Kind.NOISE])).any())
 
     def subset(self, rows: Flags) -> TuningSet:
-        per_row = {name: array[rows] for name, array in vars(self).items() if name != "group_of"}
-        return replace(self, **per_row)
+        per_row = vars(self).keys() - {"group_of", "on_one_scale"}
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
 
     def calls(self, decision: Decision) -> Flags:
         return decide(self.logits, self.outlier, self.group_of, decision)

@@ -73,7 +73,7 @@ class Gate:
     def tuning_set(self, nocall_share: float) -> TuningSet:
         result, validation = self.classifier.result, self.classifier.validation()
         outputs = [validation.logits[:, :0], *(run.validation().logits for run in self.detectors)]
-        return gated_tuning_set(
+        rows = gated_tuning_set(
             validation,
             np.hstack(outputs),
             self.scopes,
@@ -81,6 +81,7 @@ class Gate:
             len(result.species) if self.judges_species else result.groups,
             nocall_share,
         )
+        return replace(rows, on_one_scale=bool(self.classifier.config.frozen))
 
     def tuned(self, rows: TuningSet, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
         tuned = tune_rules(rows, rules, objective)

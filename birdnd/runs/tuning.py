@@ -112,9 +112,11 @@ class _Trial:
         costly = (
             any(run.config.trains_backbone for run in gate.detectors) and not settings.tune.ensemble
         )
-        self.best_rule = best_rule(
-            [each for each in self.tuned if not (costly and each.decision.rule == "soft")]
-        )
+        usable = [each for each in self.tuned if not (costly and each.decision.rule == "soft")]
+        if gate.beside:
+            # A cutoff would decide alone: on nearly every window, and no stricter in the field.
+            usable = [each for each in usable if each.decision.rule in ("none", "soft")]
+        self.best_rule = best_rule(usable)
         self._position = gate.rules().index(rule_meant(settings.gate.rule, self.best_rule))
         self.chosen = self.tuned[self._position]
 

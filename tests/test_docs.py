@@ -165,6 +165,8 @@ def test_a_study_pins_all_that_shapes_its_runs(name):
         name, Path(), [], []
     )
     free = {"backbone.file", "train.precision", "train.compile", "train.checkpoint_s"}
+    # Only backbone=onnx has these.
+    free |= {"backbone.output", "backbone.sample_rate", "backbone.window_s"}
     groups = ("split.", "mel.", "backbone.", "train.", "augment.", "tune.")
     shaping = {key for key in default_keys() if key.startswith(groups)}
     for words in commands:

@@ -48,8 +48,10 @@ def recorded_keys(out: Path) -> dict[str, Any]:
         # The experiment may have moved with its project, or alone.
         moved_along = os.path.normpath(out.resolve() / relative)
         paths[key] = moved_along if Path(moved_along).exists() else absolute
+    # A record lacks this key where it is 0, as in format 1. The present default must not apply.
+    unwritten = {"split.faint_db": 0} if record.keys else {}
     # Nothing else is taken from a file that may have come from someone else.
-    keys = (({"split.faint_db": 0} if record.keys else {}) | record.keys | paths).items()
+    keys = (unwritten | record.keys | paths).items()
     return {key: value for key, value in keys if key.partition(".")[0] in RECORDED_SECTIONS}
 
 

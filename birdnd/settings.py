@@ -37,6 +37,7 @@ class DataSettings(Frozen):
     layout: Literal["auto", "kaggle", "folders", "annotations"]
     label_column: str | None
     complete: bool
+    soundscapes: bool
     channel: Count | None
     noise: Location | None
     nocall: Location | None
@@ -234,6 +235,7 @@ class Settings(HasEncoder):
     out: Location
     cache: Location
     model: Annotated[Location, BeforeValidator(model_place)]
+    models: tuple[Location, ...]
     input: Location | None
     results: Location | None
     labels: Location | None

@@ -10,6 +10,7 @@ data:
   layout: auto
   label_column: null
   complete: false
+  soundscapes: true
   channel: null
   noise: null
   nocall: null
@@ -21,6 +22,7 @@ data:
 out: outputs/default
 cache: outputs/cache
 model: ${out}/model.safetensors
+models: []
 input: null
 results: null
 labels: null

@@ -320,8 +320,9 @@ def test_labels_beside_a_corpus_are_never_passed_over_in_silence(has_table):
     if has_table:
         write("train.csv", "filename,primary_label\n1.wav,wren\n2.wav,owl")
         raven("train_audio/wren/1", "Species", "0|1|jay")
-    assert set(species().values()) == {("wren",), ("owl",)}
-    assert "train_soundscapes_labels.csv are not trained on" in notes() and "more.xlsx" in notes()
+    assert set(species().values()) - {()} == {("wren",), ("owl",)}
+    fate = "count as nocall: frog" if has_table else "labels.csv are not trained on"
+    assert fate in notes() and "more.xlsx" in notes()
     assert ("1.Table.1.selections.txt" in notes()) == has_table
 
 

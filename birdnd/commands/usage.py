@@ -35,6 +35,7 @@ KEYS = {
     "tune.field_nocall_share=0.95": "the same for field audio",
     "tune.objective=row_f1": "or accuracy or fixed (0.5), for the detectors' cutoffs",
     "model=FILE": "by default model.safetensors under out; birdnet needs no training",
+    "models=A,B": "the experiments to put together",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
     "predict.formats=LIST": "any of raven,audacity,birdnet,parquet; or none",
@@ -93,7 +94,7 @@ COMMANDS = {
     "tune": Command(
         "Search thresholds on validation and write the model file",
         ("tune", "tune gate.rule=routed tune.nocall_share=0.9"),
-        ("out", "detector=", "gate.", "tune.", "model"),
+        ("out", "detector=", "gate.", "tune.", "model="),
     ),
     "predict": Command(
         "Write the detections in field recordings, or a Kaggle submission",
@@ -106,7 +107,7 @@ COMMANDS = {
             "input",
             "results",
             "out",
-            "model",
+            "model=",
             "gate.",
             "predict.",
             "report.",
@@ -123,7 +124,7 @@ COMMANDS = {
             "data.label_column",
             "input",
             "out",
-            "model",
+            "model=",
             "labels",
             "gate.",
             "device",
@@ -133,6 +134,11 @@ COMMANDS = {
         "Train, tune, and then predict and evaluate where there is a test set",
         ("run data.root=my_birds", "run classifier.loss=ce detector.loss=lq", "run -m seed=0,1,2"),
         (*_DATA, *_TRAINING, "gate.", "tune."),
+    ),
+    "ensemble": Command(
+        "Tune and write one model from the classifiers of several experiments",
+        ("ensemble models=outputs/a,outputs/b", "ensemble models=outputs/a,outputs/b out=both"),
+        ("models", "out", "gate.", "tune."),
     ),
     "compare": Command(
         "Tabulate and plot an experiment's runs and gates side by side",
@@ -151,17 +157,17 @@ COMMANDS = {
             "review labels=verdicts.csv review.precision=0.95",
             "review",
         ),
-        ("labels", "input", "review.", "out", "model"),
+        ("labels", "input", "review.", "out", "model="),
     ),
     "info": Command(
         "Say what a model file is, with a methods paragraph to paste",
         ("info", "info model=birds.safetensors", "info model=birdnet"),
-        ("out", "model"),
+        ("out", "model="),
     ),
     "export": Command(
         "Write the model as ONNX that runs without birdnd",
         ("export", "export export.path=birds.onnx"),
-        ("out", "model", "gate.rule", "export."),
+        ("out", "model=", "gate.rule", "export."),
     ),
 }
 

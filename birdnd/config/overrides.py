@@ -83,6 +83,9 @@ def _values(key: str, value: str, sweep: bool, folders: Sequence[Path]) -> list[
         raise InputError(f"{key}= has no value. Give one, or leave the key out.")
     if key == "predict.formats":
         return ["[]" if value == "none" else f"[{value.strip('[]')}]"]
+    if key == "models":
+        paths = value.removeprefix("[").removesuffix("]").split(",")
+        return [f"[{','.join(quoted(each.strip()) for each in paths if each.strip())}]"]
     if without_role(key) in TEXT_KEYS:
         if len(value) > 2 and value[0] == value[-1] in "'\"" and value[0] not in value[1:-1]:
             return [value[1:-1]]

@@ -21,6 +21,8 @@ from birdnd.encoders.choice import KEYED_SECTIONS
 from birdnd.encoders.waveform.frozen import FROZEN_BACKBONES, WaveformEncoder
 from birdnd.errors import InputError, invalid_value, suggestion
 from birdnd.hints import literal
+from birdnd.models.earlier import earlier_model
+from birdnd.models.model_file import CLASSIFIER
 from birdnd.runs.finished import finished_runs
 from birdnd.runs.record import recorded_keys
 from birdnd.settings import Recipe, Settings
@@ -60,6 +62,7 @@ def resolve(job: Composed, folders: Sequence[Path] = ()) -> Settings:
     own = {key: keys.pop(key) for key in list(keys) if ROLE_KEY.fullmatch(key)}
     recipes = {role: _recipe(role, common, own, job.overrides) for role in ROLES}
     _suit_frozen_backbones(recipes, given)
+    keys |= _of_earlier_models(recipes, given)
     if unused := (job.overrides.keys() & common.keys()).difference(*recipes.values()):
         raise InputError(f"Neither the classifier nor the detectors use {min(unused)}. Drop it.")
     tree = nested(keys)
@@ -170,6 +173,23 @@ def _suit_frozen_backbones(recipes: dict[str, Keys], given: Keys) -> None:
             for key, value in flattened(read_config(CONFIGS / "frozen.yaml")):
                 if key in FIXED_IF_FROZEN or given.keys().isdisjoint({key, f"{role}.{key}"}):
                     recipe[key] = value
+
+
+def _of_earlier_models(recipes: dict[str, Keys], given: Keys) -> Keys:
+    """Fine-tuning keeps a model's backbone. Returns the keys of its front end."""
+    front_end: Keys = {}
+    for role, recipe in reversed(recipes.items()):
+        file = recipe.get("backbone.file")
+        if not (earlier := file and earlier_model(Path(str(file)).expanduser())):
+            continue
+        name = earlier.info.parts[CLASSIFIER].backbone
+        is_chosen = not given.keys().isdisjoint({"backbone.name", f"{role}.backbone.name"})
+        if is_chosen and recipe["backbone.name"] != name:
+            raise InputError(f"{file} has the backbone {name}, and keeps it. Drop backbone=.")
+        recipe["backbone.name"] = name
+        sections = {each: dict(getattr(earlier.info, each)) for each in KEYED_SECTIONS}
+        front_end = {key: value for key, value in flattened(sections) if key not in given}
+    return front_end
 
 
 def _with_components(recipe: Keys, folders: Sequence[Path]) -> Keys:

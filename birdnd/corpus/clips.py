@@ -25,6 +25,8 @@ class Clip:
     absent: tuple[str, ...] = ()
     selections: tuple[Selection, ...] | None = None
     window: int | None = None
+    # Field audio beside a corpus of close recordings, which validation takes as it is.
+    is_soundscape: bool = False
     # Its channel has been chosen already.
     is_excerpt: bool = False
     # The recording that an excerpt was cut from, and the hash that its bytes then had, if known.

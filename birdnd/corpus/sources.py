@@ -8,6 +8,7 @@ from birdnd.corpus.annotated import HOW_TO_ANNOTATE, Annotations, read_annotatio
 from birdnd.corpus.clips import Clip, Listing, check_species_count
 from birdnd.corpus.folders import read_folder_corpus
 from birdnd.corpus.label_files import Kind, annotation_files, unused_notes, without_own_files
+from birdnd.corpus.labelled_soundscapes import read_soundscapes
 from birdnd.corpus.metadata_tables import metadata_table
 from birdnd.corpus.names import NAME_TABLES, find_names
 from birdnd.corpus.reviewed import read_reviewed
@@ -78,6 +79,15 @@ def _label_files(settings: Settings) -> dict[Path, Kind]:
 def _from_table(table: Path, files: dict[Path, Kind], settings: Settings) -> Listing:
     listing = read_kaggle_corpus(table, settings.split.by, settings.data.label_column)
     others = {path: kind for path, kind in files.items() if path != table}
+    if settings.data.soundscapes:
+        field = read_soundscapes(settings.data, {s for clip in listing.clips for s in clip.species})
+        listing.clips += field.clips
+        listing.notes += field.notes
+        listing.missing += field.missing
+        if field.clips:
+            others = {
+                path: kind for path, kind in others.items() if path.name not in SOUNDSCAPE_LABELS
+            }
     remedy = f"All labels come from {table}. To use annotations, set data.layout=annotations."
     listing.notes += unused_notes(others, remedy)
     return listing

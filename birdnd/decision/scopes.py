@@ -47,11 +47,13 @@ def gated_tuning_set(
     group_of: Integers,
     groups: int,
     nocall_share: float,
+    learned: Sequence[int] = (),
 ) -> TuningSet:
     """A classifier's validation beside the `outputs` [row, output] of its detectors."""
     watched = watched_groups(scopes, group_of, groups)
     normal = is_normal(validation.truth, scopes) @ watched
-    return validation.tuning_set(by_group(outputs, watched), normal, group_of, nocall_share)
+    outlier = by_group(outputs, watched)
+    return validation.tuning_set(outlier, normal, group_of, nocall_share, learned)
 
 
 def ranking_set(validation: Validation, group_of: Integers) -> TuningSet:

@@ -1,5 +1,6 @@
 """Stored validation logits, and how their rows are weighted to resemble field audio."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -22,12 +23,18 @@ class Kind(IntEnum):
     NOCALL = 3
     # A real bird of a species that this fold's network never learned.
     HIDDEN = 4
+    # Windows of labelled soundscapes, as they were recorded.
+    SOUNDSCAPE_BIRD = 5
+    SOUNDSCAPE_NOCALL = 6
 
 
 # The shift as a share of the bands (four and seven semitones or so), and whether time runs back.
 PITCH_SHIFTS = ((0.094, False), (-0.094, True), (0.156, True), (-0.156, False))
 # Real nocall is mostly other birds. Recorded nocall, where there is some, counts for half.
 NOCALL_MIX = {Kind.SYNTHETIC: 2, Kind.NOISE: 1, Kind.NOCALL: 3, Kind.HIDDEN: 2}
+SOUNDSCAPE_KINDS = Kind.SOUNDSCAPE_BIRD, Kind.SOUNDSCAPE_NOCALL
+# This many windows of soundscapes, with birds or without, replace all other rows of their sort.
+ENOUGH_SOUNDSCAPE_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,15 @@ class Validation(StoredArrays):
 
     @property
     def truth(self) -> Flags:
-        return self.source & (self.kind == Kind.BIRD)[:, None]
+        return self.source & self.is_bird[:, None]
+
+    @property
+    def is_bird(self) -> Flags:
+        return np.isin(self.kind, [Kind.BIRD, Kind.SOUNDSCAPE_BIRD])
+
+    def has_rows_of(self, other: Validation) -> bool:
+        names = vars(self).keys() - {"logits"}
+        return all(np.array_equal(vars(self)[name], vars(other)[name]) for name in names)
 
     @property
     def material(self) -> str:
@@ -54,12 +69,18 @@ class Validation(StoredArrays):
         return digest(np.unique(rows, axis=0).tolist())
 
     def tuning_set(
-        self, outlier: Floats, normal: Flags, group_of: Integers, nocall_share: float
+        self,
+        outlier: Floats,
+        normal: Flags,
+        group_of: Integers,
+        nocall_share: float,
+        learned: Sequence[int] = (),
     ) -> TuningSet:
         """The classifier's rows as threshold search takes them, with the detectors' logits.
 
         A synthetic negative's own species is struck out, since naming it would be no mistake. The
         rest draws fewer false calls than a species held out; the hardest of a set draws as many.
+        Recordings that had been `learned` are left out, unless no bird would be left.
         """
         is_synthetic = self.kind == Kind.SYNTHETIC
         logits = np.where(self.source & is_synthetic[:, None], IMPOSSIBLE, self.logits)
@@ -68,15 +89,25 @@ class Validation(StoredArrays):
         kept[sets[np.arange(len(sets)), logits.max(axis=1)[sets].argmax(axis=1)]] = True
         # With every species struck out, a synthetic negative could never draw a call.
         kept &= ~(is_synthetic & self.source.all(axis=1))
+        if (self.is_bird & (is_new := ~np.isin(self.recording, learned))).any():
+            kept &= is_new
+        kind = self.kind.copy()
+        for own, plain, its_sort in (
+            (Kind.SOUNDSCAPE_BIRD, Kind.BIRD, self.is_bird),
+            (Kind.SOUNDSCAPE_NOCALL, Kind.NOCALL, ~self.is_bird),
+        ):
+            if (kept & (kind == own)).sum() >= ENOUGH_SOUNDSCAPE_ROWS:
+                kept &= ~its_sort | (kind == own)
+            kind[kind == own] = plain
 
-        counts = np.bincount(self.kind[kept], minlength=len(Kind))
-        shares = np.array([NOCALL_MIX.get(kind, 0) for kind in Kind]) * (counts > 0)
+        counts = np.bincount(kind[kept], minlength=len(Kind))
+        shares = np.array([NOCALL_MIX.get(each, 0) for each in Kind]) * (counts > 0)
         shares = nocall_share * shares / max(shares.sum(), 1)
         shares[Kind.BIRD] = 1 - nocall_share
-        weights = (shares / np.maximum(counts, 1))[self.kind]
-        every = TuningSet(
-            logits, outlier, normal, self.truth, weights, self.recording, self.kind, group_of
-        )
+        weights = (shares / np.maximum(counts, 1))[kind]
+        on_soundscapes = not (self.kind[kept] == Kind.BIRD).any()
+        rows = logits, outlier, normal, self.truth, weights, self.recording, kind
+        every = TuningSet(*rows, group_of, on_soundscapes=on_soundscapes)
         return every.subset(kept)
 
 
@@ -85,7 +116,7 @@ class TuningSet:
     """Weighted rows, whose weights add up to 1. `recording` numbers what each was cut from.
 
     `normal` [row, group] is what the detectors should say. Scores that build on a bird-trained
-    model are `on_one_scale` for all species.
+    model are `on_one_scale` for all species. Birds are `on_soundscapes` if no others count.
     """
 
     logits: Floats
@@ -97,6 +128,7 @@ class TuningSet:
     kind: Integers
     group_of: Integers
     on_one_scale: bool = False
+    on_soundscapes: bool = False
 
     @property
     def can_measure(self) -> bool:
@@ -104,7 +136,7 @@ class TuningSet:
         return bool(self.truth.any() and (~np.isin(self.kind, [Kind.BIRD, Kind.NOISE])).any())
 
     def subset(self, rows: Flags) -> TuningSet:
-        per_row = vars(self).keys() - {"group_of", "on_one_scale"}
+        per_row = vars(self).keys() - {"group_of", "on_one_scale", "on_soundscapes"}
         return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
 
     def calls(self, decision: Decision) -> Flags:

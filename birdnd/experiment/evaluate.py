@@ -16,6 +16,7 @@ from birdnd.evaluation.annotated_windows import (
 )
 from birdnd.evaluation.answers import against_answers
 from birdnd.evaluation.leakage import recordings_to_leave_out
+from birdnd.evaluation.out_of_fold_rows import out_of_fold
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
 from birdnd.formats.kaggle import ROW_S, Answers, read_answers, read_test_set
@@ -117,6 +118,12 @@ def _on_annotations(
         # These are Kaggle's labelled soundscapes, which stand in for its test set.
         as_asked = partial(for_corpus, root=settings.data.root)
         model, decision = open_model(settings, "submission", as_asked)
+        if held_out := out_of_fold(settings.out, settings.data.root, model.info, decision):
+            say(
+                "The model has learned from these soundscapes, so each is scored by the fold that "
+                "left it out. Thresholds were tuned on these scores, which flatters F1 a little."
+            )
+            return write_metrics(folder, held_out, model.info, decision, settings, labels), True
         model = model.spanning(ROW_S)
     names = _names_of_codes(settings, source, labels) if model.info.untrained else {}
     finder = SpeciesFinder(model.info, names)

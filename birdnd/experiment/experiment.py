@@ -63,6 +63,13 @@ class Experiment:
 
         return self._do(tune)
 
+    def ensemble(self) -> api.Model:
+        """Of the experiments in `models=`. It goes to outputs/ensemble, unless `out=` is given."""
+        from birdnd.experiment.ensemble import ensemble
+
+        place = [] if "out" in self.jobs[0].given else ["out=outputs/ensemble"]
+        return self._do(ensemble, self._jobs_with(place))
+
     def run(self) -> api.Model:
         """Train, tune, and then predict and evaluate where there is a test set."""
         from birdnd.experiment.run import run

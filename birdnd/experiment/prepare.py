@@ -84,7 +84,10 @@ def load_corpora(jobs: Jobs, backbones: Iterable[tuple[Encoder, Recipe]] = ()) -
     shapes = {(each, own.backbone, own.train.crop_frames(each)) for each, own in backbones}
     for encoder, backbone, frames in shapes:
         if not WaveformEncoder.of(backbone):
-            cast(TrainableEncoder, encoder).network(backbone, frames)
+            # Imported late, so that `prepare` does not wait for torch.
+            from birdnd.training.fine_tuning import starting_body
+
+            starting_body(cast(TrainableEncoder, encoder), backbone, frames)
     loaded = {k: _load(job, sources[k], stamps[k]) for k, job in sharing.items()}
     return [replace(loaded[k], settings=job) for k, job in zip(keys, jobs, strict=True)]
 

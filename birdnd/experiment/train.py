@@ -83,6 +83,7 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
         if classifier:
             Ingredients.of(job.classifier)
             check_teacher(job.teacher)
+            _keep_earlier_model(job)
             backbones.append((job.encoder, job.classifier))
         if not (method := Ingredients.of(job.detector, job.method).method if detectors else None):
             continue
@@ -95,6 +96,12 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
     for encoder, recipe in backbones:
         encoder.check_backbone(recipe.backbone)
     return backbones
+
+
+def _keep_earlier_model(job: Settings) -> None:
+    file = job.classifier.backbone.file
+    if file and file.resolve() == job.model.resolve():
+        raise InputError(f"The new model would replace {file}. Fine-tune in another out=.")
 
 
 def _classifier_under(job: Settings) -> Run | None:

@@ -58,7 +58,11 @@ def check_model_path(settings: Settings) -> None:
 
 def write_tuned(settings: Settings, classifier: Run) -> Model:
     check_model_path(settings)
-    model = write_model(settings.model, tuned_model(settings, classifier))
+    return publish_model(settings, tuned_model(settings, classifier))
+
+
+def publish_model(settings: Settings, tuned: Model) -> Model:
+    model = write_model(settings.model, tuned)
     info = model.info
     with publishing_file(settings.out / VALIDATION_PAGE) as staged:
         write_page(

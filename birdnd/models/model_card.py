@@ -7,13 +7,22 @@ from birdnd.values import Frozen, Rule
 
 
 class TrainingFacts(Frozen):
-    """`clips` has a count for each species, and `licence` is the backbone's."""
+    """`clips` has a count for each species, and `licence` is the backbone's.
+
+    `inherited_licences` are those of other models that it has learned from.
+    """
 
     recordings: int
     hours: float
     clips: tuple[int, ...]
     nocall_clips: int
     licence: str | None
+    inherited_licences: tuple[str, ...] = ()
+    is_fine_tuned: bool = False
+
+    @property
+    def licences(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.licence, *self.inherited_licences)))
 
 
 class RuleFigures(Frozen):
@@ -39,6 +48,7 @@ class ValidationFigures(Frozen):
 
     recordings: int
     has_real_nocall: bool
+    on_soundscapes: bool = False
     chosen: RuleFigures
     cmap: float | None
     overall: Accuracy
@@ -51,7 +61,7 @@ class ModelCard(Frozen):
     """`training` is None for a network of format 1, and `validation` if none was possible."""
 
     birdnd_version: str
-    start: Literal["published", "file", "random"]
+    start: Literal["published", "file", "model", "random"]
     loss: str
     label_noise: str
     detectors: str | None
@@ -67,5 +77,5 @@ class ModelCard(Frozen):
     @property
     def licences(self) -> list[str]:
         """Of the published weights that the model holds, or was trained from."""
-        own = self.training.licence if self.training else None, self.detector_licence
+        own = *(self.training.licences if self.training else ()), self.detector_licence
         return list(dict.fromkeys(filter(None, own)))

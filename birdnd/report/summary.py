@@ -43,10 +43,12 @@ def how_good(info: ModelInfo, test: Measured | None = None) -> list[str]:
         sentences.append(on_labels(test))
     if figures:
         nocall = "your nocall audio" if figures.has_real_nocall else "noise"
+        held_out = f"{counted(figures.recordings, 'recording')} held out of training"
+        others = f"together with {nocall}"
+        others += " and imitations of other birds" * (len(info.species) > 1)
         sentences.append(
-            f"In validation it {_found(figures.overall)}. That was measured on "
-            f"{counted(figures.recordings, 'recording')} held out of training, together with "
-            f"{nocall}{' and imitations of other birds' * (len(info.species) > 1)}. "
+            f"In validation it {_found(figures.overall)}. That was measured on {held_out}, "
+            f"{'from your labelled soundscapes' if figures.on_soundscapes else others}. "
             "Recordings from other places or from further away usually score lower."
         )
         if figures.field_recall is not None:
@@ -172,6 +174,7 @@ def _training(card: ModelCard, is_frozen: bool) -> str:
     start = {
         "published": "its published weights",
         "file": "weights of our own",
+        "model": "an earlier birdnd model",
         "random": "random weights",
     }
     corpus = ""

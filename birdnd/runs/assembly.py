@@ -1,7 +1,9 @@
 """Putting runs and their tuned thresholds together as a model."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
+from birdnd.audio.fingerprint import Sounds
 from birdnd.decision.rule import Decision
 from birdnd.decision.search import Tuned
 from birdnd.models.model_card import ModelCard
@@ -70,13 +72,15 @@ def assemble(
         versions=(gate.detectors[0].config.versions if gate.beside else {}) | config.versions,
         card=card,
     )
-    return Model(info, weights, gate.classifier.learned_from())
+    sounds = list(filter(None, (run.learned_from() for run in gate.voters)))
+    return Model(info, weights, Sounds.joined(sounds) if sounds else None)
 
 
 def for_prediction(decision: Decision, gate: Gate, settings: Settings) -> Decision:
     """With the threshold for whole recordings, and all of them moved for an ensemble."""
     result = gate.classifier.result
     offset = result.ensemble_offset * settings.tune.ensemble
-    whole = None if result.whole_threshold is None else result.whole_threshold + offset
+    wholes = [own for run in gate.voters if (own := run.result.whole_threshold) is not None]
+    whole = fmean(wholes) + offset if wholes else None
     thresholds = tuple(each + offset for each in decision.thresholds)
     return decision.model_copy(update={"thresholds": thresholds, "whole_threshold": whole})

@@ -26,6 +26,7 @@ class RunResult(Frozen):
     A classifier has a `whole_threshold` if it was validated on enough long recordings.
     `ensemble_offset` is added to thresholds where its folds vote with it. A detector's
     `fold_offsets` are added to the logits of its folds, which puts them on its own scale.
+    `learned_before` are the recordings that the model which it started from had learned.
     """
 
     species: tuple[str, ...]
@@ -37,6 +38,7 @@ class RunResult(Frozen):
     whole_threshold: float | None
     ensemble_offset: float = 0
     fold_offsets: tuple[float, ...] = ()
+    learned_before: tuple[int, ...] = ()
     weights_digest: str | None = None
     training: TrainingFacts | None = None
 

@@ -22,10 +22,23 @@ from birdnd.versions import DETECTORS, FIRST_VERSION, HEADS
 
 @dataclass(frozen=True)
 class Gate:
-    """A classifier, and networks of one nocall method. There may be none."""
+    """A classifier, and networks of one nocall method. There may be none.
+
+    The logits of its `partners`, from other experiments, are averaged with the classifier's.
+    """
 
     classifier: Run
     detectors: tuple[Run, ...] = ()
+    partners: tuple[Run, ...] = ()
+
+    @property
+    def voters(self) -> tuple[Run, ...]:
+        return self.classifier, *self.partners
+
+    @property
+    def learned_before(self) -> list[int]:
+        """Recordings that a fold's network had learned before they were held out."""
+        return sorted({each for run in self.voters for each in run.result.learned_before})
 
     @property
     def method(self) -> str | None:
@@ -34,7 +47,10 @@ class Gate:
 
     @property
     def runs(self) -> dict[str, Run]:
-        return {CLASSIFIER: self.classifier} | {run.config.part: run for run in self.detectors}
+        # No detector's name can hold a +.
+        partners = {f"{CLASSIFIER}+{n}": run for n, run in enumerate(self.partners, 1)}
+        detectors = {run.config.part: run for run in self.detectors}
+        return {CLASSIFIER: self.classifier} | partners | detectors
 
     @property
     def beside(self) -> WaveformEncoder | None:
@@ -72,6 +88,9 @@ class Gate:
 
     def tuning_set(self, nocall_share: float) -> TuningSet:
         result, validation = self.classifier.result, self.classifier.validation()
+        if self.partners:
+            votes = [run.validation().logits for run in self.voters]
+            validation = replace(validation, logits=np.mean(votes, axis=0))
         outputs = [validation.logits[:, :0], *(run.validation().logits for run in self.detectors)]
         rows = gated_tuning_set(
             validation,
@@ -80,6 +99,7 @@ class Gate:
             np.array(self.group_of),
             len(result.species) if self.judges_species else result.groups,
             nocall_share,
+            self.learned_before,
         )
         return replace(rows, on_one_scale=bool(self.classifier.config.frozen))
 

@@ -14,6 +14,8 @@ from birdnd.values import Frozen, SpeciesName, flattened
 
 RECORD_NAME = "experiment.json"
 RECORDED_SECTIONS = ("split", *KEYED_SECTIONS, "data", "cache")
+# A record that lacks one of these means what format 1 did, and not the present default.
+FORMAT_1_KEYS = {"split.faint_db": 0, "data.soundscapes": False}
 
 
 class Record(Frozen):
@@ -48,8 +50,7 @@ def recorded_keys(out: Path) -> dict[str, Any]:
         # The experiment may have moved with its project, or alone.
         moved_along = os.path.normpath(out.resolve() / relative)
         paths[key] = moved_along if Path(moved_along).exists() else absolute
-    # A record lacks this key where it is 0, as in format 1. The present default must not apply.
-    unwritten = {"split.faint_db": 0} if record.keys else {}
+    unwritten = FORMAT_1_KEYS if record.keys else {}
     # Nothing else is taken from a file that may have come from someone else.
     keys = (unwritten | record.keys | paths).items()
     return {key: value for key, value in keys if key.partition(".")[0] in RECORDED_SECTIONS}

@@ -43,6 +43,11 @@ class RunFolder:
     # Written last, so it marks the run as finished.
     result = _File("result.json")
 
+    @property
+    def events(self) -> Path:
+        """For TensorBoard, which shows all the runs under one folder side by side."""
+        return self.path.parents[1] / "tensorboard" / self.path.name
+
 
 def run_folder(out: Path, name: str) -> RunFolder:
     return RunFolder(out / "runs" / name)

@@ -1,13 +1,17 @@
 """Choosing a classifier's gate and thresholds, from the stored validation logits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from birdnd.decision.field_thresholds import for_field
 from birdnd.decision.rule import Decision, rule_meant
 from birdnd.decision.search import Tuned, best_rule
 from birdnd.decision.validation import Kind
-from birdnd.errors import InputError
+from birdnd.errors import InputError, counted
 from birdnd.hints import command, key
 from birdnd.metrics import share
 from birdnd.models.model_card import Accuracy, ModelCard, RuleFigures, ValidationFigures
@@ -41,9 +45,11 @@ def candidates_name(classifier: Run, gates: Sequence[Gate]) -> str:
     return digest([classifier.name, *(run.name for gate in gates for run in gate.detectors)])
 
 
-def tuned_model(settings: Settings, classifier: Run) -> Model:
+def tuned_model(settings: Settings, classifier: Run, partners: Sequence[Run] = ()) -> Model:
     """The classifier with the nocall method that does best."""
     check_ensemble(settings)
+    if partners and settings.tune.ensemble:
+        raise InputError("An ensemble of experiments does without their folds. Use preset=fast.")
     every = best_gates(settings.out, classifier)
     gates = [gate for gate in every if settings.gate.detector in ("auto", gate.method)]
     gates = [
@@ -54,7 +60,7 @@ def tuned_model(settings: Settings, classifier: Run) -> Model:
     if not gates:
         raise LackingDetectors(settings.gate, settings.out, any(e.judges_species for e in every))
     say("Tuning the thresholds")
-    trials = [_Trial(gate, settings) for gate in gates]
+    trials = [_Trial(replace(gate, partners=tuple(partners)), settings) for gate in gates]
     trial = max(trials, key=_Trial.merit)
     trial.warn_of_gaps(settings.gate)
     field = trial.field_decisions(settings.tune)
@@ -85,9 +91,18 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
         + f"; on {each.backbone.name}" * bool(beside)
         for each in (run.config for run in gate.detectors)
     }
+    facts = gate.classifier.result.training
+    start: Literal["file", "published", "random"] = (
+        "file" if backbone.file else "published" if backbone.pretrained else "random"
+    )
+    if facts:
+        others = (run.result.training for run in gate.partners)
+        more = {each for own in others if own for each in own.licences} - set(facts.licences)
+        inherited = (*facts.inherited_licences, *sorted(more))
+        facts = facts.model_copy(update={"inherited_licences": inherited})
     return ModelCard(
         birdnd_version=installed_version(),
-        start="file" if backbone.file else "published" if backbone.pretrained else "random",
+        start="model" if facts and facts.is_fine_tuned else start,
         loss=str(config.loss),
         label_noise=config.label_noise,
         detectors=" or ".join(sorted(methods)) or None,
@@ -96,8 +111,8 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
         augmented=any(value for name, value in config.augment if name != "snr_db"),
         seed=config.seed,
         folds=len(config.members) or 1,
-        has_teacher=bool(config.teacher),
-        training=gate.classifier.result.training,
+        has_teacher=any(run.config.teacher for run in gate.voters),
+        training=facts,
         validation=figures,
     )
 
@@ -136,6 +151,14 @@ class _Trial:
         if lacking := self.gate.unguarded_groups():
             method = "" if asked.detector == "auto" else f"{asked.detector} "
             say(f"This classifier has no {method}detector for group {', '.join(lacking)}")
+        if learned := self.gate.learned_before:
+            warn(
+                "The earlier model had learned every bird that could be held out, so validation "
+                "flatters this one, and its thresholds may miss birds. Add new recordings."
+                if np.isin(self.tuning_set.recording, learned).any()
+                else f"Validation leaves out {counted(len(learned), 'recording')} that the "
+                "earlier model had learned."
+            )
         if not self.tuning_set.truth.any():
             warn(
                 "No bird could be held out, so nothing was tuned: the threshold is 0.5. "
@@ -158,6 +181,7 @@ class _Trial:
         return ValidationFigures(
             recordings=len(set(rows.recording[rows.kind == Kind.BIRD])),
             has_real_nocall=bool((rows.kind == Kind.NOCALL).any()),
+            on_soundscapes=rows.on_soundscapes,
             chosen=self._rule_figures(self.chosen),
             cmap=self.chosen.cmap,
             overall=_accuracy(sum(hits), sum(called), sum(present)),

@@ -12,6 +12,7 @@ from birdnd.decision.scopes import Scope
 from birdnd.devices import training_precision
 from birdnd.encoders.on_device import EncoderNetwork
 from birdnd.errors import InputError
+from birdnd.models.earlier import earlier_model
 from birdnd.models.frozen_heads import FrozenNetwork
 from birdnd.models.graph import InferenceNetwork, checked_graph
 from birdnd.models.networks import Network, classifier
@@ -23,6 +24,7 @@ from birdnd.training.batches import Batch, BatchSource, classifier_batches, in_h
 from birdnd.training.capturing import steps_per_draw
 from birdnd.training.criteria import Criterion, Presence, PresenceWithTeacher
 from birdnd.training.detector_scale import fold_offsets
+from birdnd.training.fine_tuning import keep_known_species, starting_body
 from birdnd.training.frames import FrameStore
 from birdnd.training.frozen_networks import frozen_network, suit_to_corpus
 from birdnd.training.loop import Plan, fit
@@ -63,11 +65,14 @@ class Learner:
         torch.manual_seed(self.seed)
         body = trained_classifier(self.parent, self.store.device).encoder if self.parent else None
         if config.has_backbone:
-            body = config.trainable.network(config.backbone, config.frames)
+            body = starting_body(config.trainable, config.backbone, config.frames)
         if self.method:
             return body, self.method.network(config.encoder, body, len(self.scopes))
         assert body
-        return body, classifier(body, species)
+        network = classifier(body, species)
+        if earlier := earlier_model(config.backbone.file):
+            keep_known_species(network, earlier, self.run.dataset.species)
+        return body, network
 
     def learn(self, members: Sequence[Run], on_step: Callable[[], None]) -> float | None:
         """Train, and return the seconds that takes."""
@@ -91,7 +96,7 @@ class Learner:
             suit_to_corpus(self.network, mixer, self.scopes)
         # Batches that are half normal need no warm-up.
         ce_steps = 0 if len(self.scopes) == 1 else round(train.ce_share * train.steps)
-        files = folder.checkpoint, folder.metrics
+        files = folder.checkpoint, folder.metrics, folder.events
         plan = Plan(
             self.title, train, loss, train.steps, ce_steps, self.seed, *files, on_step, at_once
         )

@@ -2,18 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from birdnd.arrays import Floats
 from birdnd.devices import keep_freed_memory, seed_torch
 from birdnd.errors import InputError
-from birdnd.formats.tables import write_table
 from birdnd.models.networks import Network
 from birdnd.settings import TrainSettings
 from birdnd.training import distributed
@@ -21,6 +20,7 @@ from birdnd.training.batches import Batch, BatchSource
 from birdnd.training.capturing import training_features
 from birdnd.training.checkpoint import restore_checkpoint, save_checkpoint
 from birdnd.training.criteria import Criterion
+from birdnd.training.curves import Curves
 from birdnd.training.losses.loss import Loss
 from birdnd.training.losses.robust import Elementary
 
@@ -44,6 +44,7 @@ class Plan:
     seed: int
     checkpoint: Path
     metrics: Path
+    events: Path
     on_step: Callable[[], None] = lambda: None
     steps_per_draw: int = 1
 
@@ -80,28 +81,28 @@ def fit(network: Network, batches: BatchSource, criterion: Criterion, plan: Plan
     features = training_features(network, drawn.share(0, plan.steps_per_draw).inputs, train.compile)
     step_of = distributed.synchronised(_Step(network, criterion, features))
     began = saved_at = time.monotonic()
-    for step in range(first, plan.steps):
-        rng, number = _seeded(plan, step, device), step % plan.steps_per_draw
-        drawn = drawn if number else batches(rng)
-        kind = warm_up if step < plan.ce_steps else plan.loss
-        loss = step_of(drawn.share(number, plan.steps_per_draw), kind)
-        optimiser.param_groups[0]["lr"] = float(rates[step])
-        optimiser.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.step(optimiser)
-        scaler.update()
-        losses[step] = loss.detach()
-        plan.on_step()
+    with closing(Curves(plan.metrics, plan.events, first)) as curves:
+        for step in range(first, plan.steps):
+            rng, number = _seeded(plan, step, device), step % plan.steps_per_draw
+            drawn = drawn if number else batches(rng)
+            kind = warm_up if step < plan.ce_steps else plan.loss
+            loss = step_of(drawn.share(number, plan.steps_per_draw), kind)
+            optimiser.param_groups[0]["lr"] = float(rates[step])
+            optimiser.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimiser)
+            scaler.update()
+            losses[step] = loss.detach()
+            plan.on_step()
 
-        done = step + 1
-        due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
-        if due or done % CHECK_EVERY_STEPS == 0:
-            require_finite(losses[:done], plan.title)
-        if due and distributed.is_main():
-            history = {"step": np.arange(1, done + 1), "lr": rates[:done]}
-            write_table(plan.metrics, pd.DataFrame(history).assign(loss=losses[:done].tolist()))
-            save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
-            saved_at = time.monotonic()
+            done = step + 1
+            due = done == plan.steps or time.monotonic() - saved_at >= train.checkpoint_s
+            if due or done % CHECK_EVERY_STEPS == 0:
+                require_finite(losses[:done], plan.title)
+            if due and distributed.is_main():
+                curves.extend(rates[:done], losses[:done].tolist())
+                save_checkpoint(plan.checkpoint, network, criterion, optimiser, losses[:done])
+                saved_at = time.monotonic()
     network.eval()
     left = plan.steps - first
     return (time.monotonic() - began) * plan.steps / left if left else None

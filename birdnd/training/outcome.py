@@ -14,12 +14,14 @@ from birdnd.decision.sweep import best_accuracy_cutoff
 from birdnd.decision.validation import Kind, Validation
 from birdnd.formats.tables import write_table
 from birdnd.metrics import defined_mean, species_rankings
+from birdnd.models.earlier import classifier_licences, earlier_model
 from birdnd.models.model_card import TrainingFacts
 from birdnd.models.model_file import NETWORK, digest_weights, weights_of
 from birdnd.runs.finished import Run, RunResult
 from birdnd.runs.run_config import RunConfig
 from birdnd.runs.run_files import MANY_SPECIES, RunFolder, write_validation
 from birdnd.storage import read_arrays, write_arrays, write_bytes
+from birdnd.training.fine_tuning import learned_before
 from birdnd.training.learner import Learner
 from birdnd.training.loop import require_finite
 from birdnd.training.out_of_fold import OutOfFoldScores, score_held_out
@@ -107,6 +109,7 @@ def result_of(
         ensemble_offset=learner.ensemble_offset,
         whole_threshold=out_of_fold.whole_threshold(dataset) if out_of_fold else None,
         weights_digest=digest_weights(weights_of(read_arrays(folder.weights), NETWORK)),
+        learned_before=() if scopes else learned_before(dataset, learner.config.backbone),
         training=None if scopes else _training_facts(learner.config, dataset),
     )
 
@@ -114,10 +117,13 @@ def result_of(
 def _training_facts(config: RunConfig, dataset: Dataset) -> TrainingFacts:
     birds, backbone = dataset.is_bird & ~dataset.held_out, config.backbone
     is_published = backbone.pretrained and not backbone.file
+    earlier = earlier_model(backbone.file)
     return TrainingFacts(
         recordings=len(set(dataset.split.recording[birds])),
         hours=dataset.hours(birds),
         clips=tuple(dataset.clip_counts(birds).tolist()),
         nocall_clips=int(((dataset.kind == ClipKind.NOCALL) & ~dataset.held_out).sum()),
         licence=config.encoder.licence(backbone.name) if is_published else None,
+        inherited_licences=classifier_licences(earlier.info) if earlier else (),
+        is_fine_tuned=bool(earlier),
     )

@@ -17,6 +17,7 @@ from birdnd.terminal import progress_bar, say
 from birdnd.training import distributed
 from birdnd.training.checkpoint import save_network
 from birdnd.training.estimate import expected_seconds
+from birdnd.training.fine_tuning import all_learned_from
 from birdnd.training.learner import Learner
 from birdnd.training.listening import Listening
 from birdnd.training.loop import require_finite
@@ -101,7 +102,7 @@ def _complete(run: PlannedRun, on_step: Callable[[], None]) -> Run:
                 leftover.unlink(missing_ok=True)
             # Also for a run that was trained already, since format 1 lacks it.
             if run.config.is_final_classifier:
-                run.dataset.identity.sounds.write(folder.learned_from)
+                all_learned_from(run.dataset, run.config.backbone).write(folder.learned_from)
             if run.embeddings and run.config.fold is None:
                 keep_backbone(folder, run.embeddings.backbone.digest, run.embeddings.backbone.graph)
     return Run.read(folder)

@@ -29,7 +29,13 @@ DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
 BATCH_SIZE = 32
 # As validation.csv has them.
-KIND_NAMES = dict(zip(Kind, ("bird", "stranger", "noise", "nocall", "unheard"), strict=True))
+KIND_NAMES = dict(
+    zip(
+        Kind,
+        ("bird", "stranger", "noise", "nocall", "unheard", "soundscape", "soundscape"),
+        strict=True,
+    )
+)
 
 
 def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
@@ -60,9 +66,17 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     ):
         for clip, start, _ in _windows(dataset, wanted, most):
             rows += [(clip, start, kind, version, 0, False, 0) for version in range(2)]
+    soundscapes = np.flatnonzero(_is_soundscape(dataset) & dataset.in_validation_fold)
+    for clip in soundscapes[known[soundscapes] | ~dataset.is_bird[soundscapes]].tolist():
+        kind = Kind.SOUNDSCAPE_BIRD if known[clip] else Kind.SOUNDSCAPE_NOCALL
+        rows.append((clip, 0, kind, 0, 0, False, 0))
     rows += [(NO_CLIP, 0, Kind.NOISE, 0, 0, False, 0)] * SYNTHETIC_NOISE_ROWS
     columns = ["clip", "start", "kind", "version", "shift", "backwards", "faint_db"]
     return pd.DataFrame(rows, columns=columns, dtype=np.intp)
+
+
+def _is_soundscape(dataset: Dataset) -> Flags:
+    return np.array([clip.is_soundscape for clip in dataset.clips])
 
 
 def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int, float]]:
@@ -70,7 +84,7 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int,
 
     Each has its clip, its start, and the decibels by which its loudest moment stands out.
     """
-    clips = np.flatnonzero(wanted & dataset.held_out)
+    clips = np.flatnonzero(wanted & dataset.held_out & ~_is_soundscape(dataset))
     audio = dataset.classifier_audio or dataset.audio
     size = audio.encoder.grid.window_frames
     to_own_frames = audio.encoder.grid.frame_s / dataset.grid.frame_s
@@ -170,7 +184,9 @@ def describe_rows(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
             dataset.split.validation_fold,
             KIND_NAMES[Kind(kind)],
             version,
-            " ".join(map(spell, dataset.clips[clip].species)) if kind == Kind.BIRD else NOCALL,
+            " ".join(map(spell, dataset.clips[clip].species))
+            if kind in (Kind.BIRD, Kind.SOUNDSCAPE_BIRD)
+            else NOCALL,
         )
         for clip, start, kind, version, *_ in rows.to_numpy().tolist()
     ]

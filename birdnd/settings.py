@@ -28,6 +28,7 @@ from birdnd.values import (
     SampleRate,
     Share,
     SubmissionFormat,
+    is_none,
     nested,
 )
 
@@ -114,10 +115,17 @@ class RefitSettings(Frozen):
 
 
 class TeacherSettings(Frozen):
+    """A published model by its `name`, or the user's own `file`."""
+
+    name: Literal["birdnet", "birdnet3"] | None = Field(default=None, exclude_if=is_none)
     file: Location | None
     sample_rate: SampleRate | None
     output: str | None
     weight: Positive
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.name or self.file)
 
 
 class Recipe(Frozen):

@@ -73,7 +73,8 @@ TRAINING = Stage(
         *("training.losses.robust", "training.mixer", "training.out_of_fold", "training.refit"),
         *("training.sampling", "training.schedule", "training.validation_rows"),
     ),
-    {"beb2c86b72d2": "1"},
+    {"42ae410e48b3": "1"},
 )
 DETECTORS = Stage("detectors", ("training.detector_scale",), {"f3e9d78c90a0": "2"})
+TEACHING = Stage("teaching", ("training.teaching",), {"8903a395df59": "2"})
 VIEWS = Stage("views", ("training.views",), {"48177de2da62": "1"})

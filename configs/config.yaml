@@ -6,6 +6,7 @@ defaults:
   - loss: null
   - augment: null
   - detector: null
+  - teacher: null
   - preset: null
   - backbone@classifier.backbone: null
   - loss@classifier.loss: null

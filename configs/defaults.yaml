@@ -47,6 +47,7 @@ mel:
   min_hz: 100
   max_hz: 15000
   window_frames: 256
+  whiten: true
 
 backbone:
   pretrained: true
@@ -79,6 +80,7 @@ refit:
   pseudo_labels: 0.25
 
 teacher:
+  name: null
   file: null
   sample_rate: null
   output: null

@@ -73,11 +73,21 @@ def test_short_files_get_a_window_and_tiny_tails_do_not(tmp_path, samples, count
     assert sum(map(len, windows_of(stream, settings_of().mel, 256))) == count
 
 
-def test_the_image_ignores_level_and_the_rest_of_the_batch(tmp_path):
+def test_whitening_takes_out_the_recorder_s_colouring():
+    power = torch.rand(1, 64, 32, generator=torch.Generator().manual_seed(0)) + 0.1
+    coloured = power * torch.logspace(0, -1, 32)
+    torch.testing.assert_close(to_image(coloured, True), to_image(power, True), atol=0.02, rtol=0)
+    assert (to_image(coloured, False) - to_image(power, False)).abs().max() > 0.5
+
+
+@pytest.mark.parametrize("whiten", [True, False])
+def test_the_image_ignores_level_and_the_rest_of_the_batch(tmp_path, whiten):
     frames = mel_of(write_audio(tmp_path / "a.wav", songs("riser")), settings_of().mel)
     power = torch.from_numpy(frames).float().exp()
-    images = to_image(torch.stack([power * 1e-3, power * 1e3]))
-    torch.testing.assert_close(images, to_image(power[None]).expand_as(images), atol=1e-3, rtol=0)
+    images = to_image(torch.stack([power * 1e-3, power * 1e3]), whiten)
+    torch.testing.assert_close(
+        images, to_image(power[None], whiten).expand_as(images), atol=1e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("rate", [8000, 22_050, 44_100, 48_000, 96_000, 250_000])

@@ -3,11 +3,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import TensorProto, helper
 
+from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.teacher import teacher_embeddings
 from birdnd.errors import InputError
-from tests.support import QUICK, dataset_of, runs_in, settings_of
+from birdnd.experiment.retraining import recipe_keys
+from birdnd.models.model_file import read_model
+from birdnd.training.batches import classifier_batches
+from birdnd.training.frames import FrameStore
+from birdnd.training.mixer import Mixer, SamplingHints
+from birdnd.training.teaching import ask_published, favouring_heard, with_teacher
+from tests.support import QUICK, dataset_of, runs_in, settings_of, write_audio
+from tests.tone_birdnet import BLACKBIRD, RATE, TIT, calls, install
 
 OUT = Path("outputs/default")
 
@@ -67,3 +76,58 @@ def test_an_onnx_teacher_changes_what_is_learned(birdnd, data):
     assert len({(run / "weights.safetensors").read_bytes() for run in runs_in(OUT)}) == 2
     Path("junk.onnx").write_bytes(b"junk")
     assert "not an ONNX model" in birdnd(*line, "teacher.file=junk.onnx", status=2).err
+
+
+CPU = torch.device("cpu")
+FIELD = ("data.unlabelled=field", "data.nocall=quiet", "split.fold=all", "split.folds=2")
+
+
+@pytest.fixture
+def tones():
+    """A long recording of a tit with a blackbird at its end, and a frog that BirdNET lacks."""
+    install()
+    sounds = {
+        f"data/{TIT}/long": (None, TIT, None, None, None, BLACKBIRD),
+        f"data/{TIT}/short": (TIT,),
+        f"data/{BLACKBIRD}/a": (BLACKBIRD,),
+        "data/frog/a": (None,),
+        "quiet/mistaken": (TIT,),
+        "field/a": (BLACKBIRD,),
+    }
+    for number, (name, birds) in enumerate(sounds.items()):
+        write_audio(f"{name}.wav", calls(*birds, seconds=3 + number / 5), RATE)
+
+
+def test_birdnet_adds_unlisted_birds_and_overrules_no_label(tones):
+    keys = (*QUICK, *FIELD, "augment=none", "train.batch_size=200")
+    settings, dataset = settings_of(*keys), dataset_of("data", *FIELD)
+    teacher = ask_published("birdnet", dataset, settings, CPU)
+    assert dataset.species == (BLACKBIRD, TIT, "frog")
+    mixer = Mixer(FrameStore(dataset, CPU), settings.classifier)
+
+    def taught(rows):
+        some = type(teacher)(*(each[rows] for each in teacher[:4]))
+        batch = with_teacher(classifier_batches(mixer), mixer, some)(np.random.default_rng(0))
+        assert len(batch.inputs) == 200 + len(batch.embeddings) == 300
+        return set(map(tuple, batch.targets[200:].nan_to_num(-1).round().tolist()))
+
+    long = next(n for n, clip in enumerate(dataset.clips) if clip.path.stem == "long")
+    assert taught(teacher.clip == long) == {(0, -1, 0), (0, 1, 0), (1, -1, 0)}
+    assert taught(dataset.kind[teacher.clip] == ClipKind.NOCALL) == {(0, 0, 0)}
+    assert taught(dataset.kind[teacher.clip] == ClipKind.UNLABELLED) == {(1, 0, -1)}
+
+    slots = favouring_heard(SamplingHints(), teacher, dataset).slot_weights[long]
+    seconds = np.flatnonzero(slots > 0.5) * 18 / len(slots)
+    assert seconds.min() >= 1.5 and seconds.max() <= 6
+
+
+def test_a_model_taught_by_birdnet_has_its_licence_and_predicts_without_it(
+    birdnd, tones, monkeypatch
+):
+    assert "binds your model" in birdnd("run", *QUICK, *FIELD, "teacher=birdnet").out
+    monkeypatch.setenv("BIRDND_HOME", "nowhere")
+    birdnd("predict", "input=field")
+    assert "CC BY-NC-SA 4.0" in birdnd("info").out
+    assert "teacher.name=birdnet" in recipe_keys(OUT, read_model(OUT / "model.safetensors").info)
+    said = birdnd("run", *QUICK, "teacher=birdnet", "teacher.file=t.onnx", status=2).err
+    assert "one teacher" in said

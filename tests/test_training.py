@@ -211,3 +211,12 @@ def test_an_experiment_can_move_alone_or_with_its_project(birdnd, data, tmp_path
     for name in ("data", "outputs"):
         shutil.copytree(name, f"copy/{name}")
     assert settings_of("out=copy/outputs/default").data.root == tmp_path / "copy/data"
+
+
+@pytest.mark.parametrize(("height", "stride"), [(2, 1), (4, 1), (4, 2), (8, 1)])
+def test_quicker_depthwise_kernels_give_the_same_results(height, stride):
+    convolution = torch.nn.Conv2d(6, 6, 5, stride, 2, groups=6)
+    inputs = torch.randn(3, 6, height, 4)
+    expected = convolution(inputs)
+    loop.tune_for(convolution, torch.device("cpu"))
+    torch.testing.assert_close(convolution(inputs), expected)

@@ -25,6 +25,7 @@ KEYS = {
     "split.fold=all": "or 0: hold one fold out, and train in under half the time",
     "out=outputs/default": "the experiment's folder",
     "backbone=mobilenetv4": "or birdnet, which is more accurate; or any timm CNN's name",
+    "teacher=birdnet": "the CNN learns from BirdNET too, and predicts without it",
     "loss=ce": "or lq, lsoft, mae, rce, focal, nce, nfl, nmae, nrce, apl, anl, nnpu",
     "train.steps=N": "length of training; by default from the corpus's size",
     "group=A": "train only this group's detector",
@@ -62,7 +63,7 @@ KEYS = {
     "device=auto": "or cpu, cuda, cuda:N, mps",
 }
 _DATA = ("data.", "split.", "out")
-_TRAINING = ("backbone", "loss", "train.", "detector", "+experiment", "seed", "device")
+_TRAINING = ("backbone", "teacher", "loss", "train.", "detector", "+experiment", "seed", "device")
 COMMANDS = {
     "demo": Command("Run the whole pipeline on synthetic birds", ("demo",), ("out", "seed")),
     "download": Command(

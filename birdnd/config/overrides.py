@@ -27,7 +27,7 @@ MOST_JOBS = 1000
 ROLES = ("classifier", "detector")
 ROLE_KEY = re.compile(rf"({'|'.join(ROLES)})\.((?:{'|'.join(Recipe.model_fields)})(?:\..+)?)")
 # The groups that configs/config.yaml lists. Any other has to be added with a +.
-LISTED_GROUPS = ("backbone", "loss", "augment", "detector", "preset")
+LISTED_GROUPS = ("backbone", "loss", "augment", "detector", "teacher", "preset")
 # These are taken as typed, so that spaces, brackets and accents need no quoting for Hydra.
 TEXT_KEYS = frozenset(
     {"data.root", "data.noise", "data.nocall", "data.unlabelled", "backbone.file", "split.by"}

@@ -217,9 +217,10 @@ def _check(settings: Settings, folders: Sequence[Path]) -> None:
             name = settings.classifier.backbone.name
             raise InputError(f"backbone={name} has a front end of its own. Drop {own[0]}.")
     WaveformEncoder.of(settings.detector.backbone)
-    if settings.waveform and settings.teacher.file:
+    if settings.waveform and settings.teacher.is_given:
+        own_key = "teacher" if settings.teacher.name else "teacher.file"
         raise InputError(
-            "A teacher changes the backbone, and this one is frozen. Drop teacher.file=."
+            f"A teacher changes the backbone, and this one is frozen. Drop {own_key}=."
         )
     refit = [key for key in settings.given - {"refit.fold_steps"} if key.startswith("refit.")]
     if refit and settings.split.fold != "all":

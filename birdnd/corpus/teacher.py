@@ -14,6 +14,7 @@ from birdnd.corpus.dataset import Dataset
 from birdnd.encoders.waveform.samples import resampled
 from birdnd.errors import InputError, some_of
 from birdnd.formats.text import normal_text
+from birdnd.pretrained.installing import installed
 from birdnd.runtime import Session, open_session
 from birdnd.settings import TeacherSettings
 from birdnd.storage import digest, file_digest, replacing
@@ -22,15 +23,25 @@ from birdnd.terminal import progress_bar, say
 FILE_LAYOUT = "the arrays X [window, width], files and start (in seconds), and no Python objects"
 
 
-class TeacherEmbeddings(NamedTuple):
-    """Windows by clip and start frame, with their vectors less the mean of them all."""
+class TeacherWindows(NamedTuple):
+    """Windows by clip and start frame, with their vectors less the mean of them all.
+
+    A published teacher also has `scores` [window, species], which are NaN for a species that it
+    does not know, and the `digest` of the graph that gave them.
+    """
 
     clip: Integers
     start: Integers
     vectors: Floats
+    scores: Floats | None = None
+    digest: str | None = None
 
 
 def check_teacher(teacher: TeacherSettings) -> None:
+    if teacher.name and teacher.file:
+        raise InputError(f"There can be one teacher. Drop teacher={teacher.name} or teacher.file=.")
+    if teacher.name:
+        installed(teacher.name)
     if teacher.file is None:
         return
     if not teacher.file.is_file() or teacher.file.suffix.lower() not in (".npz", ".onnx"):
@@ -41,7 +52,7 @@ def check_teacher(teacher: TeacherSettings) -> None:
 
 def teacher_embeddings(
     teacher: TeacherSettings, dataset: Dataset, cache: Path, channel: int | None
-) -> TeacherEmbeddings:
+) -> TeacherWindows:
     assert teacher.file
     path = teacher.file
     recordings = list(dict.fromkeys(clip.path for clip in dataset.clips))
@@ -79,7 +90,7 @@ def teacher_embeddings(
         )
     rows, clips, starts = np.array(found).T
     say(f"The teacher has {len(rows)} windows in {len(set(clips))} of {len(dataset.clips)} clips")
-    return TeacherEmbeddings(clips, starts, vectors[rows] - vectors[rows].mean(axis=0))
+    return TeacherWindows(clips, starts, vectors[rows] - vectors[rows].mean(axis=0))
 
 
 def _read(path: Path) -> tuple[Floats, list[str], Floats]:

@@ -11,6 +11,8 @@ from birdnd.values import Frozen, is_none
 
 # The sections that have keys. A waveform encoder follows from the backbone.
 KEYED_SECTIONS = ("mel",)
+# What format 1 did, where it had no key.
+FORMAT_1_ENCODER = {"mel.whiten": False}
 
 
 class HasEncoder(Frozen):

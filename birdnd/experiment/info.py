@@ -53,7 +53,7 @@ def _of_file(about: ModelInfo, used: Decision, settings: Settings) -> str:
     say(f"Its backbone is {backbone}. {_licence(about, backbone)}")
     if inherited := card and card.training and card.training.inherited_licences:
         say(f"The models that it learned from bind it too, under {' and '.join(inherited)}.")
-    if card and card.has_teacher:
+    if card and card.has_teacher and not inherited:
         say("It also learned from a teacher model, whose licence may bind it.")
     detectors = counted(sum(bool(part.scopes) for part in about.parts.values()), "nocall detector")
     method = f" (detector={about.detector})" if about.detector else ""

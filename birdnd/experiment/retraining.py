@@ -46,7 +46,7 @@ def recipe_keys(out: Path, info: ModelInfo) -> list[str] | None:
     for name, value in _flat(
         {name: each for name, each in used.items() if each is not None}
     ).items():
-        if value != defaults[name]:
+        if value != defaults.get(name):
             keys[name] = (
                 value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             )

@@ -1,6 +1,6 @@
 """Train the classifier, or the nocall detectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -157,7 +157,7 @@ def train_plans(
 ) -> list[list[Run]]:
     """Each job's final runs. With `as_current`, its classifier is current once trained."""
     finals: list[list[Run]] = [[] for _ in plans]
-    _say_what_is_known(chain(*plans))
+    _say_what_is_known(list(chain(*plans)))
     with training(chain(*plans)) as complete:
         for prepared, plan, own in zip(corpora, plans, finals, strict=True):
             # Recording the corpus any earlier could strand a classifier that works.
@@ -171,8 +171,11 @@ def train_plans(
     return finals
 
 
-def _say_what_is_known(runs: Iterable[PlannedRun]) -> None:
+def _say_what_is_known(runs: Sequence[PlannedRun]) -> None:
     """Which of the corpus's species a published backbone has an output for."""
+    for name in filter(None, {run.config.teacher.name for run in runs if run.config.teacher}):
+        licence = PUBLISHED[name].licence
+        say(f"The teacher's licence, {licence}, is non-commercial, and binds your model too.")
     for backbone, run in {run.embeddings.backbone: run for run in runs if run.embeddings}.items():
         if not (published := PUBLISHED.get(run.config.backbone.name)):
             continue

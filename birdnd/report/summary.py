@@ -190,5 +190,5 @@ def _training(card: ModelCard, is_frozen: bool) -> str:
         f"{subject} was trained{corpus} for {card.train.steps:,} steps "
         f"of {card.train.batch_size} windows (AdamW, learning rate {card.train.lr:.2g}, loss "
         f"{card.loss}, seed {card.seed}){', with data augmentation' * card.augmented}"
-        f"{', while also following the embeddings of a teacher model' * card.has_teacher}."
+        f"{', while also following a teacher model' * card.has_teacher}."
     )

@@ -161,7 +161,8 @@ def _goes_with(detector: RunConfig, classifier: RunConfig) -> bool:
         front_end = detector.encoder.code.front_end
         return front_end.recorded_in(detector.versions) == front_end.version()
     shares_graph = detector.frozen == classifier.frozen or not detector.learns
-    return shares_graph and _code(detector) == _code(classifier)
+    is_heard_alike = detector.encoder == classifier.encoder or not detector.learns
+    return shares_graph and is_heard_alike and _code(detector) == _code(classifier)
 
 
 def _code(config: RunConfig) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from birdnd.encoders.choice import KEYED_SECTIONS
+from birdnd.encoders.choice import FORMAT_1_ENCODER, KEYED_SECTIONS
 from birdnd.errors import InputError
 from birdnd.settings import Settings
 from birdnd.storage import write_json
@@ -15,7 +15,7 @@ from birdnd.values import Frozen, SpeciesName, flattened
 RECORD_NAME = "experiment.json"
 RECORDED_SECTIONS = ("split", *KEYED_SECTIONS, "data", "cache")
 # A record that lacks one of these means what format 1 did, and not the present default.
-FORMAT_1_KEYS = {"split.faint_db": 0, "data.soundscapes": False}
+FORMAT_1_KEYS = {"split.faint_db": 0, "data.soundscapes": False} | FORMAT_1_ENCODER
 
 
 class Record(Frozen):

@@ -19,7 +19,8 @@ class RunConfig(Recipe, HasEncoder):
     `dataset` and `unlabelled` are digests of the audio and labels that it learns from. The
     network of a `fold` serves one that learns from all folds, which names those as `members`.
     `automatic` are the keys of `train` that were not given, and followed from the corpus.
-    `frozen` names the graph of a frozen backbone, whose features the network takes.
+    `frozen` names the graph of a frozen backbone, whose features the network takes, and
+    `taught_by` that of a published teacher.
     """
 
     dataset: str
@@ -38,6 +39,7 @@ class RunConfig(Recipe, HasEncoder):
     versions: Versions = Field(default_factory=dict)
     learns: bool
     frozen: str | None = Field(default=None, exclude_if=is_none)
+    taught_by: str | None = Field(default=None, exclude_if=is_none)
     # Format 1 took a window whole, where its pieces did not fill one.
     overlaps_pieces: bool = False
 

@@ -1,6 +1,5 @@
 """Training batches for the classifier and the detectors."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import torch
 from torch import Tensor
 
 from birdnd.corpus.dataset import ClipKind
-from birdnd.corpus.teacher import TeacherEmbeddings
 from birdnd.decision.scopes import Scope, is_normal
 from birdnd.devices import upload
 from birdnd.training.mixer import Mixer, Mixture
@@ -37,8 +35,6 @@ BatchSource = Callable[[np.random.Generator], Batch]
 
 MOST_NEGATIVE_SHARE = 0.15
 UNLABELLED_SHARE = 0.25
-# Windows that only follow the teacher, on top of the batch.
-TEACHER_SHARE = 0.5
 
 
 def joined(parts: Sequence[Mixture]) -> Batch:
@@ -51,15 +47,12 @@ def joined(parts: Sequence[Mixture]) -> Batch:
     )
 
 
-def classifier_batches(
-    mixer: Mixer, pseudo_share: float = 0, teacher: TeacherEmbeddings | None = None
-) -> BatchSource:
+def classifier_batches(mixer: Mixer, pseudo_share: float = 0) -> BatchSource:
     """Birds and nocall, clips that only rule some species out, and unlabelled audio if used."""
     dataset, size = mixer.dataset, mixer.train.batch_size
     negatives = mixer.pool(dataset.kind == ClipKind.NEGATIVE)
     negative_share = min(len(negatives) / len(mixer.birds), MOST_NEGATIVE_SHARE)
     field_count = int(size * (pseudo_share or UNLABELLED_SHARE)) if mixer.unlabelled else 0
-    usable = np.flatnonzero(~dataset.held_out[teacher.clip]) if teacher else np.arange(0)
 
     def batch(rng: np.random.Generator) -> Batch:
         count = size - field_count
@@ -71,12 +64,7 @@ def classifier_batches(
         if field_count:
             partners = mixer.birds if pseudo_share else None
             parts.append(mixer.compose(mixer.unlabelled.draw(field_count, rng), partners, rng))
-        if not (teacher and len(usable)):
-            return joined(parts)
-        rows = rng.choice(usable, math.ceil(size * TEACHER_SHARE))
-        more = mixer.compose(teacher.clip[rows], None, rng, starts=teacher.start[rows])
-        parts.append(more._replace(targets=np.full_like(more.targets, np.nan)))
-        return joined(parts)._replace(embeddings=upload(teacher.vectors[rows], mixer.device))
+        return joined(parts)
 
     return batch
 

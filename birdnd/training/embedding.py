@@ -15,12 +15,16 @@ from torch import Tensor
 
 from birdnd.arrays import Floats
 from birdnd.corpus.cache import LARGEST
+from birdnd.corpus.dataset import Dataset
 from birdnd.corpus.embedding_cache import Embedded, EmbeddingCache
 from birdnd.devices import seed_torch
+from birdnd.encoders.protocol import BackboneSettings
 from birdnd.encoders.waveform.frozen import WaveformEncoder
-from birdnd.encoders.waveform.graphs import FrozenBackbone
+from birdnd.encoders.waveform.graphs import FrozenBackbone, frozen_backbone
 from birdnd.encoders.waveform.running import Embedder
+from birdnd.settings import Settings
 from birdnd.storage import COMMIT_INTERVAL_S, digest
+from birdnd.versions import TRAINING, VIEWS
 
 # Makes one window's signal [1, frame, width], and a note to keep with its features.
 Maker = Callable[[np.random.Generator], tuple[Tensor, list[int]]]
@@ -97,6 +101,19 @@ class Embeddings:
 
 # The networks of one command would otherwise each load the backbone, and read the cache.
 shared_embeddings = lru_cache(maxsize=2)(Embeddings)
+
+
+def embeddings_for(
+    backbone: BackboneSettings,
+    encoder: WaveformEncoder,
+    dataset: Dataset,
+    settings: Settings,
+    device: torch.device,
+) -> Embeddings:
+    frozen = frozen_backbone(backbone, encoder, dataset.species, dataset.names)
+    stages = encoder.code.front_end, encoder.code.acoustics, TRAINING, VIEWS
+    made_by = digest([settings.data.channel, *(stage.version() for stage in stages)])
+    return shared_embeddings(frozen, encoder, settings.cache.absolute(), made_by, device)
 
 
 def _seeded(key: str, make: Maker) -> tuple[Tensor, list[int]]:

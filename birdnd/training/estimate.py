@@ -9,11 +9,11 @@ from birdnd.devices import training_precision
 from birdnd.encoders.protocol import BackboneSettings
 from birdnd.models.networks import classifier
 from birdnd.runs.run_config import RunConfig
-from birdnd.training.batches import TEACHER_SHARE
 from birdnd.training.capturing import training_features
 from birdnd.training.loop import tune_for
 from birdnd.training.mixer import default_pieces
 from birdnd.training.planning import PlannedRun
+from birdnd.training.teaching import TEACHER_SHARE
 from birdnd.training.validation_rows import plan_rows
 
 TIMED_STEPS, MOST_TIMED_PIECES = 2, 48

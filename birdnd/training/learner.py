@@ -31,6 +31,7 @@ from birdnd.training.loop import Plan, fit
 from birdnd.training.mixer import Mixer, SamplingHints
 from birdnd.training.planning import PlannedRun
 from birdnd.training.refit import Refit, trained_classifier
+from birdnd.training.teaching import favouring_heard, with_teacher
 from birdnd.training.views import ViewMixer, ViewPlan
 
 TIMED_WINDOWS, EXAMPLE_WINDOWS = 8, 3
@@ -87,7 +88,10 @@ class Learner:
         refit = Refit(config.refit, members, self.store) if config.refit else None
         # A method of the user's own may choose the size of its batches.
         at_once = 1 if config.is_foreign else steps_per_draw(train, device)
-        mixer = self._mixer(refit.hints() if refit else None, at_once)
+        hints = refit.hints() if refit else SamplingHints()
+        if self.run.teacher:
+            hints = favouring_heard(hints, self.run.teacher, self.run.dataset)
+        mixer = self._mixer(hints, at_once)
         batches, criterion = self._objective(mixer)
         if refit:
             refit.start(self.network)
@@ -115,7 +119,7 @@ class Learner:
             )
         return seconds
 
-    def _mixer(self, hints: SamplingHints | None, batches: int) -> Mixer:
+    def _mixer(self, hints: SamplingHints, batches: int) -> Mixer:
         config, ingredients = self.config.drawing(batches), self.run.ingredients
         extra, uses_unlabelled = ingredients.augmentations, ingredients.loss.uses_unlabelled
         if self.store.embeddings:
@@ -129,13 +133,14 @@ class Learner:
         if self.method:
             return self.method.batches(mixer, self.scopes), self.method.criterion()
         pseudo_share = config.refit.pseudo_labels if config.refit else 0
-        batches = classifier_batches(mixer, pseudo_share, teacher)
+        batches = classifier_batches(mixer, pseudo_share)
         if isinstance(mixer, ViewMixer):
             # Mixing carries over better to other places, and plain clips to those of the corpus.
             return in_halves(batches, classifier_batches(mixer.unmixed(), pseudo_share)), Presence()
         if teacher and config.teacher and self.body:
             widths = self.body.width, teacher.vectors.shape[1]
-            return batches, PresenceWithTeacher(*widths, config.teacher.weight)
+            criterion = PresenceWithTeacher(*widths, config.teacher.weight)
+            return with_teacher(batches, mixer, teacher), criterion
         return batches, Presence()
 
     def _as_features(self, batches: BatchSource, rng: np.random.Generator) -> Batch:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad
 
 from birdnd.arrays import Floats
 from birdnd.devices import keep_freed_memory, seed_torch
@@ -147,12 +148,22 @@ def tune_for(network: nn.Module, device: torch.device) -> None:
         keep_freed_memory()
         for module in network.modules():
             if type(module) is nn.Conv2d and module.groups > 1:
-                _keep_in_fp32(module)
+                _avoid_slow_kernels(module)
 
 
-def _keep_in_fp32(convolution: nn.Module) -> None:
-    """On a CPU, depthwise gradients take ten times as long in bf16."""
-    plain = convolution.forward
+def _avoid_slow_kernels(convolution: nn.Conv2d) -> None:
+    """On a CPU, depthwise gradients take ten times as long in bf16.
+
+    They take three times as long on a feature map that is lower than the kernel.
+    """
+    usual, padding = convolution.forward, convolution.padding
+
+    def plain(inputs: Tensor) -> Tensor:
+        if inputs.shape[2] >= convolution.kernel_size[0] or isinstance(padding, str):
+            return usual(inputs)
+        padded = pad(inputs, (0, 0, padding[0], padding[0]))
+        rest = convolution.stride, (0, padding[1]), convolution.dilation, convolution.groups
+        return conv2d(padded, convolution.weight, convolution.bias, *rest)
 
     def forward(inputs: Tensor) -> Tensor:
         if inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
@@ -160,4 +171,4 @@ def _keep_in_fp32(convolution: nn.Module) -> None:
         with torch.autocast("cpu", enabled=False):
             return plain(inputs.float()).to(inputs.dtype)
 
-    convolution.forward = forward
+    convolution.forward = forward  # type: ignore[method-assign,assignment]

@@ -60,6 +60,11 @@ def default_pieces(dataset: Dataset) -> int:
     return BAG_PIECES if windows > BAG_WINDOWS else 1
 
 
+def union(first: Floats, second: Floats) -> Floats:
+    """The targets of two sounds together. A species is unknown if it is so in one, and not sure."""
+    return np.where((first == 1) | (second == 1), 1, np.maximum(first, second))
+
+
 class Mixer:
     """Augmented windows from the clips on the training side of the split."""
 
@@ -125,6 +130,25 @@ class Mixer:
         clips = np.concatenate([clips, self.nocall.draw(real_count, rng)])
         if starts is not None and len(mixed):
             starts = np.append(starts, self.starts.draw(mixed, rng))
+        return self._layered(clips, mixed, starts, unlisted, rng)
+
+    def at_places(
+        self, clips: Integers, starts: Integers, mixed: int, rng: np.random.Generator
+    ) -> Mixture:
+        """Windows from those starts. The last `mixed` go into as many of the first."""
+        own, partners = np.split(clips, [len(clips) - mixed])
+        return self._layered(own, partners, starts, np.ones(len(own), bool), rng)
+
+    def _layered(
+        self,
+        clips: Integers,
+        mixed: Integers,
+        starts: Integers | None,
+        unlisted: Flags,
+        rng: np.random.Generator,
+    ) -> Mixture:
+        """A window for each of `unlisted`. Those beyond the `clips` are noise alone."""
+        noise_count = len(unlisted) - len(clips)
         sounds = self._sounds(np.concatenate([clips, mixed]), rng, starts)
         signal = torch.cat([sounds[: len(clips)], sounds.new_zeros(noise_count, *sounds.shape[1:])])
         gain_db = uniform(sounds[len(clips) :], -self.augment.gain_db, self.augment.gain_db)
@@ -165,8 +189,7 @@ class Mixer:
     def mixed_targets(self, clips: Integers, partners: Integers, noise_count: int) -> Floats:
         """For each clip with its partner, if it has one, and then for the windows of noise."""
         targets, rows = self.targets(clips), np.flatnonzero(partners != NO_CLIP)
-        both = np.stack([targets[rows], self.targets(partners[rows])])
-        targets[rows] = np.where((both == 1).any(axis=0), 1, both.max(axis=0))
+        targets[rows] = union(targets[rows], self.targets(partners[rows]))
         return np.vstack([targets, np.zeros((noise_count, targets.shape[1]), np.float32)])
 
     def targets(self, clips: Integers) -> Floats:
@@ -196,7 +219,7 @@ class Mixer:
             each = self.starts.draw(clips.repeat(self.pieces), rng)
             offsets = each.reshape(-1, self.pieces)[:, piece] + position * speeds
         else:
-            offsets = starts[:, None] + np.arange(self.frames) * speeds
+            offsets = starts[:, None] + position * speeds
         signal = self.store.signal(clips, np.zeros_like(clips), offsets.astype(np.intp))
         if self.augment.denoise:
             is_bird = self.dataset.is_bird[clips]

@@ -17,6 +17,7 @@ from birdnd.metrics import defined_mean, species_rankings
 from birdnd.models.earlier import classifier_licences, earlier_model
 from birdnd.models.model_card import TrainingFacts
 from birdnd.models.model_file import NETWORK, digest_weights, weights_of
+from birdnd.pretrained.catalogue import PUBLISHED
 from birdnd.runs.finished import Run, RunResult
 from birdnd.runs.run_config import RunConfig
 from birdnd.runs.run_files import MANY_SPECIES, RunFolder, write_validation
@@ -118,12 +119,15 @@ def _training_facts(config: RunConfig, dataset: Dataset) -> TrainingFacts:
     birds, backbone = dataset.is_bird & ~dataset.held_out, config.backbone
     is_published = backbone.pretrained and not backbone.file
     earlier = earlier_model(backbone.file)
+    inherited = [*classifier_licences(earlier.info)] if earlier else []
+    if config.teacher and config.teacher.name:
+        inherited.append(PUBLISHED[config.teacher.name].licence)
     return TrainingFacts(
         recordings=len(set(dataset.split.recording[birds])),
         hours=dataset.hours(birds),
         clips=tuple(dataset.clip_counts(birds).tolist()),
         nocall_clips=int(((dataset.kind == ClipKind.NOCALL) & ~dataset.held_out).sum()),
         licence=config.encoder.licence(backbone.name) if is_published else None,
-        inherited_licences=classifier_licences(earlier.info) if earlier else (),
+        inherited_licences=tuple(dict.fromkeys(inherited)),
         is_fine_tuned=bool(earlier),
     )

@@ -9,7 +9,7 @@ import torch
 from birdnd.components import Component
 from birdnd.corpus.building import as_heard_by
 from birdnd.corpus.dataset import Dataset
-from birdnd.corpus.teacher import TeacherEmbeddings, teacher_embeddings
+from birdnd.corpus.teacher import TeacherWindows, teacher_embeddings
 from birdnd.devices import choose_device
 from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.errors import InputError
@@ -18,15 +18,15 @@ from birdnd.runs.finished import Run
 from birdnd.runs.run_config import RunConfig
 from birdnd.runs.run_files import RunFolder, run_folder
 from birdnd.settings import Recipe, Settings
-from birdnd.storage import digest
 from birdnd.training import distributed
 from birdnd.training.augmentation import Augmentation
-from birdnd.training.embedding import Embeddings, shared_embeddings
+from birdnd.training.embedding import Embeddings, embeddings_for
 from birdnd.training.losses.loss import Loss
 from birdnd.training.nocall_method import NocallMethod
 from birdnd.training.schedule import with_schedule
+from birdnd.training.teaching import ask_published
 from birdnd.values import GROUP_NAMES
-from birdnd.versions import DETECTORS, HEADS, TRAINING, VIEWS
+from birdnd.versions import DETECTORS, HEADS, TEACHING, TRAINING, VIEWS
 
 # It becomes part of the names of a folder and of a model's tensors.
 PART_NAME = re.compile(rf"(?!(?:{CLASSIFIER}|{LEARNED_FROM}|fold\d*)$)[A-Za-z][\w-]*")
@@ -57,7 +57,7 @@ class PlannedRun:
     config: RunConfig
     dataset: Dataset
     ingredients: Ingredients
-    teacher: TeacherEmbeddings | None
+    teacher: TeacherWindows | None
     device: torch.device
     embeddings: Embeddings | None
 
@@ -109,12 +109,15 @@ def _plan(
 ) -> list[PlannedRun]:
     device = distributed.join(choose_device(settings.device))
     config = _config(settings, recipe, ingredients, dataset, part)
-    embeddings = _embeddings(settings, config, dataset, device)
-    config = config.model_copy(update={"frozen": embeddings and embeddings.backbone.digest})
+    embeddings, teacher = None, _teacher(settings, config, dataset, device)
+    if config.waveform and config.learns:
+        embeddings = embeddings_for(config.backbone, config.waveform, dataset, settings, device)
+    graphs = {
+        "frozen": embeddings and embeddings.backbone.digest,
+        "taught_by": teacher and teacher.digest,
+    }
+    config = config.model_copy(update=graphs)
     config = with_schedule(config, dataset, bool(parent))
-    teacher = None
-    if config.teacher:
-        teacher = teacher_embeddings(config.teacher, dataset, settings.cache, settings.data.channel)
 
     def planned(config: RunConfig, turn: Dataset, **update: Any) -> PlannedRun:
         config = config.model_copy(update=update)
@@ -141,19 +144,14 @@ def _plan(
     return [*folds, planned(config, dataset, parent=parent and parent.name, **final)]
 
 
-def _embeddings(
+def _teacher(
     settings: Settings, config: RunConfig, dataset: Dataset, device: torch.device
-) -> Embeddings | None:
-    if not (config.waveform and config.learns):
+) -> TeacherWindows | None:
+    if not config.teacher:
         return None
-    # Imported late, so that a CNN does not wait for it.
-    from birdnd.encoders.waveform.graphs import frozen_backbone
-
-    backbone = frozen_backbone(config.backbone, config.waveform, dataset.species, dataset.names)
-    code = config.waveform.code
-    stages = code.front_end, code.acoustics, TRAINING, VIEWS
-    made_by = digest([settings.data.channel, *(stage.version() for stage in stages)])
-    return shared_embeddings(backbone, config.waveform, settings.cache.absolute(), made_by, device)
+    if config.teacher.name:
+        return ask_published(config.teacher.name, dataset, settings, device)
+    return teacher_embeddings(config.teacher, dataset, settings.cache, settings.data.channel)
 
 
 def _config(
@@ -161,12 +159,13 @@ def _config(
 ) -> RunConfig:
     data, encoder, method = settings.data, dataset.audio.encoder, ingredients.method
     waveform = encoder if isinstance(encoder, WaveformEncoder) else None
-    teacher = settings.teacher if settings.teacher.file and not method else None
+    teacher = settings.teacher if settings.teacher.is_given and not method else None
     stages = [
         *encoder.code,
         HEADS,
         TRAINING,
         *[DETECTORS] * bool(method),
+        *[TEACHING] * bool(teacher),
         *[VIEWS] * bool(waveform),
     ]
     versions = {stage.key: stage.version() for stage in stages}

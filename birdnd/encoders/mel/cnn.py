@@ -11,6 +11,10 @@ from birdnd.errors import InputError
 RELATIVE_FLOOR = 1e-2
 # Removing all of each band's mean would also remove a song that fills the window.
 BAND_MEAN_REMOVED = 0.3
+# 40 dB under the window's mean. Whitening would otherwise raise the holes that a codec leaves.
+WHITENING_FLOOR = 1e-4
+# What plain noise comes out as, before this is taken off.
+BACKGROUND_VALUE = 0.8
 
 
 def level(power: Tensor) -> Tensor:
@@ -18,12 +22,26 @@ def level(power: Tensor) -> Tensor:
     return power[..., power.shape[-1] // 8 :].mean(dim=(-2, -1), keepdim=True) + POWER_FLOOR
 
 
-def to_image(power: Tensor) -> Tensor:
-    """Log power relative to the window's own level, as channels-last [window, 1, band, frame]."""
+def whitened(power: Tensor) -> Tensor:
+    """How far each band rises above its own background, which takes out the recorder and site.
+
+    The geometric mean stands for the background, since calls hardly move it.
+    """
+    floored = power / level(power) + WHITENING_FLOOR
+    background = floored.log().mean(dim=1, keepdim=True).exp()
+    return torch.log(floored / background + 1) - BACKGROUND_VALUE
+
+
+def levelled(power: Tensor) -> Tensor:
+    """Log power relative to the window's own level."""
     log_power = torch.log(power / level(power) + RELATIVE_FLOOR)
     band_mean = log_power.mean(dim=1, keepdim=True)
-    baseline = band_mean.mean(dim=2, keepdim=True).lerp(band_mean, BAND_MEAN_REMOVED)
-    image = (log_power - baseline).transpose(1, 2).contiguous()
+    return log_power - band_mean.mean(dim=2, keepdim=True).lerp(band_mean, BAND_MEAN_REMOVED)
+
+
+def to_image(power: Tensor, whiten: bool) -> Tensor:
+    """Channels-last [window, 1, band, frame]."""
+    image = (whitened if whiten else levelled)(power).transpose(1, 2).contiguous()
     return image[..., None].permute(0, 3, 1, 2)
 
 
@@ -51,9 +69,9 @@ class MelCnn(EncoderNetwork):
     A window longer than `frames` is scored piece by piece, as in training.
     """
 
-    def __init__(self, trunk: nn.Module, bands: int, frames: int) -> None:
+    def __init__(self, trunk: nn.Module, bands: int, frames: int, whiten: bool) -> None:
         super().__init__()
-        self.trunk, self.frames = trunk, frames
+        self.trunk, self.frames, self.whiten = trunk, frames, whiten
         try:
             with torch.no_grad():
                 shape = self.eval()._feature_map(torch.zeros(1, 1, bands, frames)).shape
@@ -71,7 +89,7 @@ class MelCnn(EncoderNetwork):
 
     def forward(self, power: Tensor) -> Tensor:
         pieces = _in_pieces(power, self.frames)
-        image = to_image(pieces.flatten(end_dim=1))
+        image = to_image(pieces.flatten(end_dim=1), self.whiten)
         is_half = self.precision != torch.float32
         # A CUDA graph must cast the weights anew at each step.
         with torch.autocast(

@@ -26,7 +26,7 @@ CODE = EncoderCode(
     front_end=Stage(
         "mel", ("encoders.mel.front_end", "audio.levels", "audio.windows"), {"27cb0d2bd605": "1"}
     ),
-    network=Stage("networks", ("encoders.mel.cnn",), {"b9d27151a80e": "1"}),
+    network=Stage("networks", ("encoders.mel.cnn",), {"cff7dfb2293a": "1"}),
     acoustics=Stage("acoustics", ("encoders.mel.acoustics",), {"b9dd691b8c46": "1"}),
 )
 
@@ -50,7 +50,8 @@ class MelEncoder(MelSettings):
         return max(round(share * self.window_frames), LEAST_FRAMES)
 
     def identity(self) -> dict[str, Any]:
-        return self.model_dump()
+        # Whitening is part of the network, and leaves the frames alone.
+        return self.model_dump(exclude={"whiten"})
 
     def check_cost(self) -> None:
         if (frames_per_s := 1 / self.grid.frame_s) > MOST_FRAMES_PER_S:
@@ -96,7 +97,7 @@ class MelEncoder(MelSettings):
         from birdnd.encoders.mel.backbone import starting_trunk
         from birdnd.encoders.mel.cnn import MelCnn
 
-        return MelCnn(starting_trunk(backbone), self.bands, frames)
+        return MelCnn(starting_trunk(backbone), self.bands, frames, self.whiten)
 
     def acoustics(self) -> Acoustics:
         from birdnd.encoders.mel import acoustics

@@ -18,6 +18,8 @@ class MelSettings(Frozen):
     min_hz: NonNegative
     max_hz: Positive
     window_frames: Annotated[Count, Field(ge=LEAST_FRAMES, le=4096)]
+    # Left out where false, so that the runs of format 1 keep their names.
+    whiten: bool = Field(default=False, exclude_if=lambda whiten: not whiten)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -9,6 +9,7 @@ mel:
   min_hz: 100
   max_hz: 15000
   window_frames: 256
+  whiten: false
 backbone: {name: mobilenetv4_conv_small.e2400_r224_in1k, pretrained: true}
 train:
   steps: 1000

@@ -151,6 +151,7 @@ def check_results(words, keys, said):
             "prepare": "species.csv",
             "tune": "model.safetensors",
             "export": "export/model.onnx",
+            "ensemble": "../ensemble/model.safetensors",
         }
         assert (
             Path(keys.get("export.path", out / written.get(words[0], f"{words[0]}.csv")))

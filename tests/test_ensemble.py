@@ -44,7 +44,7 @@ def test_it_predicts_and_is_tuned_with_the_mean_of_its_classifiers(birdnd, secon
 
     for command in (["evaluate"], ["export"], ["predict", "input=cards", "predict.engine=torch"]):
         birdnd(*command, f"out={both}")
-    assert "2 such networks" in birdnd("info", f"out={both}").out
+    assert "1 other network" in birdnd("info", f"out={both}").out
 
 
 @pytest.mark.parametrize(

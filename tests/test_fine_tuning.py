@@ -7,7 +7,7 @@ import pytest
 from birdnd.models.model_file import read_model, write_model
 from birdnd.runs.current import current_classifier
 from birdnd.runs.gates import Gate
-from tests.support import songs, write_audio
+from tests.support import settings_of, songs, write_audio
 
 OUT = Path("outputs/default")
 STILL = ("train.steps=1", "train.lr=1e-9", "split.fold=0", "device=cpu")
@@ -58,3 +58,6 @@ def test_it_keeps_its_backbone_and_is_never_replaced(birdnd, experiment):
     earlier = f"backbone.file={OUT / 'model.safetensors'}"
     assert "another out=" in birdnd("run", earlier, status=2).err
     assert "Drop backbone=" in birdnd("run", earlier, "backbone=resnet18", "out=b", status=2).err
+    assert "Drop mel.whiten" in birdnd("run", earlier, "mel.whiten=false", "out=b", status=2).err
+    assert "Only a classifier" in birdnd("run", f"detector.{earlier}", "out=b", status=2).err
+    assert settings_of(earlier).detector.backbone.file is None

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from birdnd.corpus.sources import list_sources
 from birdnd.decision.validation import ENOUGH_SOUNDSCAPE_ROWS, Kind, Validation
 from birdnd.metrics import summarise
 from birdnd.runs.current import current_classifier
-from tests.support import QUICK, dataset_of, read_csv, songs, write_audio
+from tests.support import QUICK, dataset_of, read_csv, settings_of, songs, write_audio
 
 OUT = Path("outputs/default")
 HEARD = ("riser", None, "hooter", "piper")
@@ -76,3 +77,28 @@ def test_enough_of_them_decide_the_thresholds_alone(birds, nocall):
     assert (Kind.NOISE in left) == (nocall < ENOUGH_SOUNDSCAPE_ROWS)
     assert rows.weights @ rows.truth[:, 0] == pytest.approx(0.4)
     assert rows.weights.sum() == pytest.approx(1)
+
+
+def test_out_of_fold_figures_are_only_of_recordings_that_a_fold_left_out(birdnd, data, soundscapes):
+    def evaluated(*keys):
+        birdnd("evaluate", "results=found", *keys)
+        metrics = json.loads(Path("found/metrics.json").read_text())
+        return metrics["rows"], metrics["rows_trained_on"]
+
+    birdnd("run", *QUICK, "split.folds=2", "gate.rule=soft")
+    assert evaluated() == (8, 8)
+    assert "Drop predict.smooth" in birdnd("evaluate", "predict.smooth=0.3", status=2).err
+
+    write_audio("other/train_soundscapes/0_SSW_20170429.wav", songs(None, "riser", seed=99))
+    Path("other/train_soundscape_labels.csv").write_text("row_id,birds\n0_SSW_10,riser")
+    assert evaluated("data.root=other") == (1, 0)
+
+    earlier = f"backbone.file={OUT / 'model.safetensors'}"
+    birdnd("train", "classifier", *QUICK, "split.folds=2", earlier, "out=tuned")
+    assert "data.soundscapes=false" in birdnd("evaluate", "out=tuned", status=2).err
+
+
+def test_a_backbone_with_shorter_windows_leaves_them_out(data, soundscapes):
+    listing = list_sources(settings_of("backbone=birdnet")).listing
+    assert not any(clip.is_soundscape for clip in listing.clips)
+    assert "are not trained on" in " ".join(listing.notes)

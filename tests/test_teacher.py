@@ -11,6 +11,8 @@ from birdnd.corpus.teacher import teacher_embeddings
 from birdnd.errors import InputError
 from birdnd.experiment.retraining import recipe_keys
 from birdnd.models.model_file import read_model
+from birdnd.runs.differences import describe
+from birdnd.runs.finished import finished_runs
 from birdnd.training.batches import classifier_batches
 from birdnd.training.frames import FrameStore
 from birdnd.training.mixer import Mixer, SamplingHints
@@ -131,3 +133,14 @@ def test_a_model_taught_by_birdnet_has_its_licence_and_predicts_without_it(
     assert "teacher.name=birdnet" in recipe_keys(OUT, read_model(OUT / "model.safetensors").info)
     said = birdnd("run", *QUICK, "teacher=birdnet", "teacher.file=t.onnx", status=2).err
     assert "one teacher" in said
+
+
+def test_a_taught_model_is_told_from_others_and_binds_an_ensemble(birdnd, tones):
+    birdnd("train", "classifier", *QUICK, *FIELD, "out=plain")
+    birdnd("train", "classifier", *QUICK, *FIELD, "teacher=none")
+    birdnd("train", "classifier", *QUICK, *FIELD, "teacher=birdnet")
+    names = describe([run.config for run in finished_runs(OUT, "classifier")])
+    assert sorted("teacher.name=birdnet" in each for each in names) == [False, True]
+    birdnd("ensemble", f"models=plain,{OUT}")
+    card = read_model(Path("outputs/ensemble/model.safetensors")).info.card
+    assert card.licences == ["CC BY-NC-SA 4.0"]

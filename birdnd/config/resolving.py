@@ -178,7 +178,7 @@ def _suit_frozen_backbones(recipes: dict[str, Keys], given: Keys) -> None:
 def _of_earlier_models(recipes: dict[str, Keys], given: Keys) -> Keys:
     """Fine-tuning keeps a model's backbone. Returns the keys of its front end."""
     front_end: Keys = {}
-    for role, recipe in reversed(recipes.items()):
+    for role, recipe in recipes.items():
         file = recipe.get("backbone.file")
         if not (earlier := file and earlier_model(Path(str(file)).expanduser())):
             continue
@@ -187,8 +187,18 @@ def _of_earlier_models(recipes: dict[str, Keys], given: Keys) -> Keys:
         if is_chosen and recipe["backbone.name"] != name:
             raise InputError(f"{file} has the backbone {name}, and keeps it. Drop backbone=.")
         recipe["backbone.name"] = name
+        if role == "detector":
+            # A model records the licences and the earlier recordings of its classifier alone.
+            if "detector.backbone.file" in given:
+                raise InputError(
+                    f"Only a classifier can start from {file}. Drop detector.backbone.file=."
+                )
+            recipe["backbone.file"] = None
+            continue
         sections = {each: dict(getattr(earlier.info, each)) for each in KEYED_SECTIONS}
-        front_end = {key: value for key, value in flattened(sections) if key not in given}
+        front_end = dict(flattened(sections))
+        if changed := [key for key, value in front_end.items() if given.get(key, value) != value]:
+            raise InputError(f"{file} keeps its front end. Drop {changed[0]}=.")
     return front_end
 
 

@@ -21,7 +21,7 @@ from birdnd.corpus.training_table import (
 )
 from birdnd.errors import InputError, some_of
 from birdnd.formats.annotations import is_species
-from birdnd.formats.kaggle import SAMPLE_NAME, TEST_FOLDERS
+from birdnd.formats.kaggle import ROW_S, SAMPLE_NAME, TEST_FOLDERS
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
 from birdnd.formats.text import encodable, normal_text
 from birdnd.settings import Settings
@@ -79,7 +79,8 @@ def _label_files(settings: Settings) -> dict[Path, Kind]:
 def _from_table(table: Path, files: dict[Path, Kind], settings: Settings) -> Listing:
     listing = read_kaggle_corpus(table, settings.split.by, settings.data.label_column)
     others = {path: kind for path, kind in files.items() if path != table}
-    if settings.data.soundscapes:
+    # A label for a row does not say which of several shorter windows holds its bird.
+    if settings.data.soundscapes and settings.encoder.grid.window_s == ROW_S:
         field = read_soundscapes(settings.data, {s for clip in listing.clips for s in clip.species})
         listing.clips += field.clips
         listing.notes += field.notes

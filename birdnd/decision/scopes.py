@@ -56,7 +56,11 @@ def gated_tuning_set(
     return validation.tuning_set(outlier, normal, group_of, nocall_share, learned)
 
 
-def ranking_set(validation: Validation, group_of: Integers) -> TuningSet:
+def ranking_set(
+    validation: Validation, group_of: Integers, learned: Sequence[int] = ()
+) -> TuningSet:
     """A classifier's validation without a gate, as runs are ranked by it."""
     no_outputs, groups = validation.logits[:, :0], int(group_of.max()) + 1
-    return gated_tuning_set(validation, no_outputs, (), group_of, groups, RANKING_NOCALL_SHARE)
+    return gated_tuning_set(
+        validation, no_outputs, (), group_of, groups, RANKING_NOCALL_SHARE, learned
+    )

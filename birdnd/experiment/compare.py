@@ -154,8 +154,9 @@ def _add_test_figures(entry: _Entry, learned: dict[str, set[Path]]) -> dict[Path
     # Under `soft` every detector scores every window, so one pass serves all the rules.
     everywhere = plain.decision.model_copy(update={"rule": "soft"})
     engine = Engine(model, everywhere, settings.device, settings.predict.engine)
+    config = entry.gate.classifier.config
     files = list(score_test_files(engine, test, settings.predict.channel))
-    if (corpus := entry.gate.classifier.config.dataset) not in learned:
+    if (corpus := f"{config.dataset} {config.backbone.file}") not in learned:
         learned[corpus] = learned_among(settings, model, test.files)
     layout = settings.submission.format or test.default_format()
     for cells, tuned, plain in entry.rows:

@@ -8,6 +8,7 @@ from birdnd.errors import InputError
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.tune import check_model_path, publish_model, say_how_good
 from birdnd.hints import key
+from birdnd.models.model_file import CLASSIFIER, read_model
 from birdnd.ownership import publishing, require_own
 from birdnd.runs.current import current_classifier, find_current_classifier
 from birdnd.runs.finished import Run
@@ -39,8 +40,15 @@ def ensemble(jobs: Jobs) -> Done[api.Model]:
 
 
 def _classifiers(job: Settings) -> dict[Path, Run]:
-    folders = (path.parent if path.is_file() else path for path in job.models)
-    runs = {folder: current_classifier(folder) for folder in folders}
+    runs = {}
+    for path in job.models:
+        folder = path.parent if path.is_file() else path
+        runs[folder] = run = current_classifier(folder)
+        if path.is_file() and read_model(path).info.parts[CLASSIFIER].run != run.name:
+            raise InputError(
+                f"{path} does not hold the present classifier of {folder}. Name the folder "
+                "instead, or run that model's training command again."
+            )
     if len(job.models) < 2 or len({run.name for run in runs.values()}) < len(job.models):
         raise InputError(
             "An ensemble needs two or more different classifiers. Name the out= folder of each "

@@ -1,13 +1,16 @@
 """Score the model against Kaggle's answers, or against annotated recordings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from birdnd.audio.files import folder_of
 from birdnd.corpus.names import find_names
 from birdnd.decision.rule import Decision
-from birdnd.errors import InputError
+from birdnd.errors import InputError, some_of
 from birdnd.evaluation.annotated_windows import (
     against_annotations,
     find_annotations,
@@ -15,10 +18,12 @@ from birdnd.evaluation.annotated_windows import (
     species_to_judge,
 )
 from birdnd.evaluation.answers import against_answers
-from birdnd.evaluation.leakage import recordings_to_leave_out
+from birdnd.evaluation.comparison import Comparison
+from birdnd.evaluation.leakage import recordings_to_leave_out, trained_on
 from birdnd.evaluation.out_of_fold_rows import out_of_fold
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
+from birdnd.formats.annotations import Selection
 from birdnd.formats.kaggle import ROW_S, Answers, read_answers, read_test_set
 from birdnd.formats.soundscapes import SOUNDSCAPE_LABELS
 from birdnd.inference.asked_species import for_corpus
@@ -38,7 +43,7 @@ from birdnd.results.metrics_files import (
     write_metrics,
 )
 from birdnd.settings import Settings
-from birdnd.terminal import say
+from birdnd.terminal import say, warn
 from birdnd.values import SpeciesName
 
 
@@ -118,17 +123,15 @@ def _on_annotations(
         # These are Kaggle's labelled soundscapes, which stand in for its test set.
         as_asked = partial(for_corpus, root=settings.data.root)
         model, decision = open_model(settings, "submission", as_asked)
-        if held_out := out_of_fold(settings.out, settings.data.root, model.info, decision):
-            say(
-                "The model has learned from these soundscapes, so each is scored by the fold that "
-                "left it out. Thresholds were tuned on these scores, which flatters F1 a little."
-            )
-            return write_metrics(folder, held_out, model.info, decision, settings, labels), True
         model = model.spanning(ROW_S)
     names = _names_of_codes(settings, source, labels) if model.info.untrained else {}
     finder = SpeciesFinder(model.info, names)
     species_of = species_of_labels(annotations, finder, model.info, decision)
     annotated = {path.absolute(): each for path, each in annotations.selections.items()}
+    if not settings.input and (own := trained_on(model, annotated, settings.predict.channel)):
+        comparison = _by_folds(settings, model, decision, annotated, own, species_of)
+        metrics = write_metrics(folder, comparison, model.info, decision, settings, labels)
+        return metrics, not annotations.missing
     learned = learned_among(settings, model, annotated)
     recordings = list(annotations.selections)
     with ResultsFolder(
@@ -142,6 +145,45 @@ def _on_annotations(
         )
     metrics = write_metrics(folder, comparison, model.info, decision, settings, labels)
     return metrics, not problems and not annotations.missing
+
+
+def _by_folds(
+    settings: Settings,
+    model: Model,
+    decision: Decision,
+    annotated: Mapping[Path, Sequence[Selection]],
+    learned: Collection[Path],
+    species_of: Mapping[str, list[str]],
+) -> Comparison:
+    """On soundscapes that the model has `learned`, its own scores would flatter it."""
+    remedy = "To score the model itself on them, train in a new out= with data.soundscapes=false."
+    every = out_of_fold(settings.out, settings.data.root, model.info, decision)
+    files = [each for each in every if each[1].path in learned]
+    if not files:
+        raise InputError(
+            f"The model has learned from the labelled soundscapes in {settings.data.root}, and "
+            f"{settings.out} has no fold's network that left them out. {remedy}"
+        )
+    if decision.smoothing:
+        raise InputError(f"Folds score each window alone. Drop predict.smooth=. {remedy}")
+    say(
+        "The model has learned from these soundscapes, so each is scored by the fold that "
+        "left it out. Thresholds were tuned on these scores, which flatters F1 a little."
+    )
+    species = model.info.species
+    comparison, _ = against_annotations(
+        files, annotated, species, np.ones(len(species), bool), species_of, (), settings
+    )
+    unscored = annotated.keys() - {file.path for _, file, _ in files}
+    if unscored:
+        names = some_of(sorted(path.name for path in unscored), 3)
+        warn(f"Left out, because no fold could test on them: {len(unscored)} ({names}).")
+    rows = {path: len({each.start_s for each in annotated[path]}) for path in unscored}
+    return replace(
+        comparison,
+        left_out=comparison.left_out + sum(rows.values()),
+        trained_on=sum(count for path, count in rows.items() if path in learned),
+    )
 
 
 def _names_of_codes(settings: Settings, source: Path, labels: Path) -> dict[str, SpeciesName]:

@@ -51,10 +51,10 @@ def _of_file(about: ModelInfo, used: Decision, settings: Settings) -> str:
     version = card.birdnd_version if card else "0.1.0"
     say(f"{settings.model} is from birdnd {version}, in format version {about.format_version}.")
     say(f"Its backbone is {backbone}. {_licence(about, backbone)}")
-    if inherited := card and card.training and card.training.inherited_licences:
-        say(f"The models that it learned from bind it too, under {' and '.join(inherited)}.")
-    if card and card.has_teacher and not inherited:
+    if card and card.has_teacher:
         say("It also learned from a teacher model, whose licence may bind it.")
+    if inherited := card and card.inherited_licences:
+        say(f"Other models that went into it bind it too, under {' and '.join(inherited)}.")
     detectors = counted(sum(bool(part.scopes) for part in about.parts.values()), "nocall detector")
     method = f" (detector={about.detector})" if about.detector else ""
     say(f"It has {detectors}{method}, and uses gate.rule={used.rule}.")
@@ -78,9 +78,11 @@ def _of_file(about: ModelInfo, used: Decision, settings: Settings) -> str:
 def _licence(about: ModelInfo, backbone: str) -> str:
     card = about.card
     if card and card.start == "random":
-        return "It started from random weights, so no other model's licence binds it."
+        return "It started from random weights, which have no licence."
     if card and card.start == "model":
-        return "It was fine-tuned from an earlier birdnd model."
+        return (
+            "It was fine-tuned from an earlier birdnd model, and is bound by all that binds that."
+        )
     if card and card.start == "file":
         return "It started from a file of weights, whose licence may bind it."
     licence = card.training.licence if card and card.training else about.encoder.licence(backbone)

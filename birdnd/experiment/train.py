@@ -14,6 +14,7 @@ from birdnd.errors import InputError, counted, some_of
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.prepare import Prepared, load_corpora, record, require_one_split
 from birdnd.hints import command, model_keys
+from birdnd.models.earlier import earlier_model
 from birdnd.pretrained.catalogue import PUBLISHED
 from birdnd.runs.current import (
     Current,
@@ -24,7 +25,7 @@ from birdnd.runs.current import (
 )
 from birdnd.runs.finished import Run, best_of, by_validation, warn_if_incomparable
 from birdnd.settings import Recipe, Settings
-from birdnd.terminal import say, show_sweep, show_table
+from birdnd.terminal import say, show_sweep, show_table, warn
 from birdnd.training.nocall_method import NocallMethod
 from birdnd.training.planning import Ingredients, PlannedRun, plan_classifier, plan_detectors
 from birdnd.training.runner import training
@@ -66,7 +67,8 @@ def train_detectors(jobs: Jobs) -> Done[list[Path]]:
 def _detector_plan(prepared: Prepared, classifier: Run | None) -> list[PlannedRun]:
     job, dataset = prepared.settings, prepared.dataset
     _check_group(job, [GROUP_NAMES[group] for group in sorted(set(dataset.group_of))])
-    if classifier and classifier.config.dataset != dataset.identity.name:
+    own = dataset.identity.name, job.encoder
+    if classifier and (classifier.config.dataset, classifier.config.encoder) != own:
         raise InputError(
             "The recordings, labels, data.noise, data.nocall, data.label_noise or front end differ "
             f"from those of {classifier.name}. Run `birdnd train classifier` with those first."
@@ -83,7 +85,7 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
         if classifier:
             Ingredients.of(job.classifier)
             check_teacher(job.teacher)
-            _keep_earlier_model(job)
+            _check_earlier_model(job)
             backbones.append((job.encoder, job.classifier))
         if not (method := Ingredients.of(job.detector, job.method).method if detectors else None):
             continue
@@ -98,10 +100,16 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
     return backbones
 
 
-def _keep_earlier_model(job: Settings) -> None:
+def _check_earlier_model(job: Settings) -> None:
     file = job.classifier.backbone.file
     if file and file.resolve() == job.model.resolve():
         raise InputError(f"The new model would replace {file}. Fine-tune in another out=.")
+    if (earlier := earlier_model(file)) and not earlier.learned_from:
+        warn(
+            f"{file} does not list the recordings that it learned from. If your corpus or test has "
+            "any of them, its figures will flatter the new model. Running the earlier model's "
+            "training command again adds that list."
+        )
 
 
 def _classifier_under(job: Settings) -> Run | None:

@@ -72,10 +72,18 @@ class ModelCard(Frozen):
     folds: int
     has_teacher: bool
     training: TrainingFacts | None
+    partner_licences: tuple[str, ...] = ()
     validation: ValidationFigures | None
+
+    @property
+    def inherited_licences(self) -> list[str]:
+        """Of the models that it learned from, and of the others in its ensemble."""
+        own = self.training.inherited_licences if self.training else ()
+        others = set(self.partner_licences) - {self.training and self.training.licence}
+        return sorted({*own, *others})
 
     @property
     def licences(self) -> list[str]:
         """Of the published weights that the model holds, or was trained from."""
-        own = *(self.training.licences if self.training else ()), self.detector_licence
-        return list(dict.fromkeys(filter(None, own)))
+        own = self.training.licence if self.training else None, *self.inherited_licences
+        return list(dict.fromkeys(filter(None, (*own, self.detector_licence))))

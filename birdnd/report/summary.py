@@ -97,7 +97,12 @@ def _weak_species(info: ModelInfo, figures: ValidationFigures) -> list[str]:
         else "No species was weak in validation."
     ]
     if untested := [name for name in own if name not in tested]:
-        sentences.append(f"Too few recordings to test: {some_of(untested, MOST_WEAK)}.")
+        cause = (
+            "Not in the soundscapes, so not tested"
+            if figures.on_soundscapes
+            else "Too few recordings to test"
+        )
+        sentences.append(f"{cause}: {some_of(untested, MOST_WEAK)}.")
     return sentences
 
 
@@ -138,7 +143,9 @@ def methods_paragraph(info: ModelInfo, decision: Decision) -> str:
     if info.waveform and backbone in PUBLISHED:
         sentences.append("For the species that both know, their logits were blended.")
     if (voters := sum(not part.scopes for part in info.parts.values())) > 1:
-        sentences.append(f"The logits of {voters} such networks were averaged.")
+        sentences.append(
+            f"Its logits were averaged with those of {counted(voters - 1, 'other network')}."
+        )
     if decision.rule != "none":
         method = (card and card.detectors) or info.detector
         sentences.append(

@@ -3,11 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from birdnd.encoders.choice import FORMAT_1_ENCODER
 from birdnd.runs.run_config import RunConfig
 from birdnd.values import flattened
 
 # These follow from the others, or have a column of their own.
-UNNAMED = ("part", "parent", "dataset", "label_noise", "members", "overlaps_pieces")
+UNNAMED = (
+    "part",
+    "parent",
+    "dataset",
+    "label_noise",
+    "members",
+    "overlaps_pieces",
+    "teacher",
+    "taught_by",
+)
 # Each loss and each detector.trunk brings defaults of its own, which say nothing new.
 DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector.trunk"}
 
@@ -31,8 +41,11 @@ def _describe(own: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> str
             continue
         fixed = DECIDED_BY.get(key.partition(".")[0])
         alike = [each for each in peers if not fixed or each.get(fixed) == own.get(fixed)]
-        # To lack an augmentation is a difference. To lack one of its keys is no further one.
-        lacking = None if key.startswith("augment.extra.") and key.endswith(".name") else value
+        # To lack an augmentation or a teacher is a difference, but to lack its other keys is not.
+        is_choice = key.startswith(("augment.extra.", "teacher.")) and key.endswith(
+            (".name", ".file")
+        )
+        lacking = FORMAT_1_ENCODER.get(key, None if is_choice else value)
         if any(each.get(key, lacking) != value for each in alike):
             words.append(f"{key.removeprefix('loss.')}={value}")
     return " ".join(words)

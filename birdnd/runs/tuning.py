@@ -95,11 +95,7 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
     start: Literal["file", "published", "random"] = (
         "file" if backbone.file else "published" if backbone.pretrained else "random"
     )
-    if facts:
-        others = (run.result.training for run in gate.partners)
-        more = {each for own in others if own for each in own.licences} - set(facts.licences)
-        inherited = (*facts.inherited_licences, *sorted(more))
-        facts = facts.model_copy(update={"inherited_licences": inherited})
+    partners = filter(None, (run.result.training for run in gate.partners))
     return ModelCard(
         birdnd_version=installed_version(),
         start="model" if facts and facts.is_fine_tuned else start,
@@ -113,6 +109,7 @@ def _card(gate: Gate, figures: ValidationFigures | None) -> ModelCard:
         folds=len(config.members) or 1,
         has_teacher=any(run.config.teacher for run in gate.voters),
         training=facts,
+        partner_licences=tuple(each for own in partners for each in own.licences),
         validation=figures,
     )
 
@@ -152,12 +149,13 @@ class _Trial:
             method = "" if asked.detector == "auto" else f"{asked.detector} "
             say(f"This classifier has no {method}detector for group {', '.join(lacking)}")
         if learned := self.gate.learned_before:
+            birds = self.tuning_set.recording[self.tuning_set.kind == Kind.BIRD]
             warn(
                 "The earlier model had learned every bird that could be held out, so validation "
                 "flatters this one, and its thresholds may miss birds. Add new recordings."
                 if np.isin(self.tuning_set.recording, learned).any()
                 else f"Validation leaves out {counted(len(learned), 'recording')} that the "
-                "earlier model had learned."
+                f"earlier model had learned, so thresholds rest on {len(set(birds))} of birds."
             )
         if not self.tuning_set.truth.any():
             warn(

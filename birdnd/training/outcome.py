@@ -88,14 +88,14 @@ def result_of(
     dataset, scopes = learner.store.dataset, learner.scopes
     natural = validation.kind != Kind.SYNTHETIC
     logits, truth = validation.logits[natural], validation.truth[natural]
-    is_measured = True
+    is_measured, learned = True, learned_before(dataset, learner.config.backbone)
     if scopes:
         truth = ~is_normal(truth, scopes)
         score = statistics.fmean(
             [best_accuracy_cutoff(*pair)[1] for pair in zip(logits.T, truth.T, strict=True)]
         )
     else:
-        tuning_set = ranking_set(validation, dataset.group_of)
+        tuning_set = ranking_set(validation, dataset.group_of, learned)
         score = tuning_set.weighted_f1(tuning_set.calls(search(tuning_set, "none", "row_f1")))
         is_measured = tuning_set.can_measure
     auc = defined_mean(species_rankings(truth, logits)[0])
@@ -110,7 +110,7 @@ def result_of(
         ensemble_offset=learner.ensemble_offset,
         whole_threshold=out_of_fold.whole_threshold(dataset) if out_of_fold else None,
         weights_digest=digest_weights(weights_of(read_arrays(folder.weights), NETWORK)),
-        learned_before=() if scopes else learned_before(dataset, learner.config.backbone),
+        learned_before=learned,
         training=None if scopes else _training_facts(learner.config, dataset),
     )
 

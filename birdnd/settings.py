@@ -75,6 +75,8 @@ class AugmentSettings(Frozen):
     other_background: Share
     coloured_noise: Share
     snr_db: Range
+    # Left out at 0, so that the runs of format 1 keep their names.
+    faint_db: float = Field(default=0, ge=0, le=40, exclude_if=lambda decibels: not decibels)
     distance_db: NonNegative
     low_pass: Share
     shift_bands: Index

@@ -72,7 +72,7 @@ train:
   checkpoint_s: 30
 
 refit:
-  fold_steps: 0.5
+  fold_steps: 0.25
   average: true
   distil: 0
   choose_windows: true

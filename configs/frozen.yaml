@@ -3,6 +3,7 @@ augment:
   mix: 0.5
   denoise: 0
   snr_db: [-5, 20]
+  faint_db: 0
   low_pass: 0
   shift_bands: 0
   stretch: 0

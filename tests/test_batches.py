@@ -142,3 +142,16 @@ def test_a_cache_far_larger_than_memory_trains(dataset):
         for each in (dataset, altered(dataset, "audio", frames=frames, first_frame=firsts))
     )
     assert torch.equal(small.inputs, large.inputs)
+
+
+def test_only_birds_that_stand_far_out_are_made_fainter(dataset):
+    """By what they exceed 15 dB, up to augment.faint_db. The last clip is noise."""
+    clips = np.array([0, 1, 2, len(dataset.clips) - 1])
+    activity = list(dataset.audio.activity)
+    for clip, decibels in zip(clips, (10, 18, 40, 40), strict=True):
+        activity[clip] = np.full_like(activity[clip], decibels * np.log(10) / 10)
+    mixer = mixer_of(
+        altered(dataset, "audio", activity=activity), "augment=none", "augment.faint_db=6"
+    )
+    power = mixer.compose(clips, None, np.random.default_rng(0)).signal
+    np.testing.assert_allclose(10 * level(power).log10().ravel(), [0, -3, -6, 0], atol=0.05)

@@ -20,6 +20,9 @@ from tests.support import dataset_of, read_csv, runs_in, settings_of
 OUT = Path("outputs/default")
 MODEL = OUT / "model.safetensors"
 CALL = ["file", "start_s", "end_s", "species", "time", "site"]
+# As the changelog gives them.
+FORMER_DEFAULTS = ["augment.faint_db=0", "augment.mask_bands=0.19", "augment.mask_frames=0.45"]
+FORMER_DEFAULTS += ["refit.fold_steps=0.5"]
 
 
 @pytest.fixture(autouse=True)
@@ -102,9 +105,9 @@ def test_its_networks_count_as_trained(birdnd):
     names = build_dataset(settings, list_sources(settings))[0].identity.format_1_names
     if classifier.config.dataset not in names.values():
         pytest.skip("format 1 named a corpus by frames that this processor rounds otherwise")
-    before = runs_in(OUT)
-    assert "already trained" in birdnd("train", "classifier", *RECIPE).out
-    birdnd("audit", *RECIPE)
+    before, recipe = runs_in(OUT), [*RECIPE, *FORMER_DEFAULTS]
+    assert "already trained" in birdnd("train", "classifier", *recipe).out
+    birdnd("audit", *recipe)
     assert runs_in(OUT) == before and read_csv(OUT / "split.csv").equals(
         read_csv("then" / OUT / "split.csv")
     )

@@ -1,5 +1,7 @@
 """Where in a recording something stands out from the background."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,11 @@ def slot_activity(frames: Spectrogram) -> NDArray[np.float16]:
     excess = levels - np.quantile(levels, 0.5, axis=0, method="lower")
     rise = np.partition(excess, -LOUDEST_BANDS, axis=1)[:, -LOUDEST_BANDS:].mean(axis=1)
     return (rise - MARGIN).clip(min=0).astype(np.float16)
+
+
+def prominence_db(activity: Floats) -> float:
+    """How far the loudest of these slots stands out from the background."""
+    return 10 * float(activity.max()) / math.log(10)
 
 
 def window_activity(activity: Floats, frames: int, wrap: bool = False) -> Floats:

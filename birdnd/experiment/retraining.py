@@ -77,6 +77,8 @@ def _frozen_keys(role: str, config: RunConfig) -> dict[str, str]:
 def _recipe(config: RunConfig) -> dict[str, Any]:
     recipe = {name: getattr(config, name) for name in Recipe.model_fields}
     recipe["train"] = config.train.model_copy(update=dict.fromkeys(config.automatic))
+    # A dump leaves out the values of format 1, which need not be the defaults.
+    recipe["augment"] = dict(config.augment)
     return {
         name: each for name, each in recipe.items() if name != "backbone" or config.has_backbone
     }

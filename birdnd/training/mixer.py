@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from birdnd.arrays import Flags, Floats, Integers
+from birdnd.audio.activity import prominence_db
 from birdnd.corpus.dataset import NO_CLIP, ClipKind, Dataset
 from birdnd.devices import upload
 from birdnd.encoders.on_device import uniform
@@ -52,6 +53,8 @@ NOCALL_OUTLIER_SHARE = 0.8
 LONG_WINDOWS = 2
 BAG_WINDOWS, BAG_PIECES = 4, 3
 OTHER_BACKGROUND_SNR_DB = (-8.0, 10.0)
+# Few birds in field audio stand out further than this, and most close recordings do.
+CLOSE_DB = 15.0
 
 
 def default_pieces(dataset: Dataset) -> int:
@@ -83,6 +86,10 @@ class Mixer:
         self.pieces = self.train.pieces or default_pieces(self.dataset)
         self.frames = self.piece_frames * self.pieces
         self.starts = StartSampler(self.dataset, self.piece_frames, self.hints.slot_weights)
+        beyond_db = np.array(list(map(prominence_db, self.dataset.audio.activity))) - CLOSE_DB
+        self._fainter_db = beyond_db.clip(0, self.augment.faint_db * self.dataset.is_bird).astype(
+            np.float32
+        )
         kind = self.dataset.kind
         self.birds = self.pool(self.dataset.is_bird)
         self.nocall = self.pool(kind == ClipKind.NOCALL)
@@ -211,7 +218,7 @@ class Mixer:
     def _sounds(
         self, clips: Integers, rng: np.random.Generator, starts: Integers | None = None
     ) -> Tensor:
-        """One window of each clip at unit level: stretched, shifted and at a distance."""
+        """One window of each clip at unit level, or less if it is close: stretched and distant."""
         speeds = 1 + self.augment.stretch * rng.uniform(-1, 1, (len(clips), 1))
         piece, position = np.divmod(np.arange(self.frames), self.piece_frames)
         if starts is None:
@@ -233,7 +240,9 @@ class Mixer:
         signal = self.acoustics.shift_bands(signal, shifts)
         # Some recordings are already distant, so a few are brought nearer.
         distance_db = self.augment.distance_db
-        return self.acoustics.at_distance(signal, -distance_db, distance_db / 4)
+        signal = self.acoustics.at_distance(signal, -distance_db, distance_db / 4)
+        fainter_db = upload(self._fainter_db[clips, None, None], self.device)
+        return signal.mul_(self.acoustics.from_db(-fainter_db))
 
     def _add_noise(
         self,

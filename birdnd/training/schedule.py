@@ -10,10 +10,10 @@ from birdnd.training import distributed
 from birdnd.training.mixer import default_pieces
 
 # Windows that a classifier sees, per square root of the corpus's size in windows.
-WINDOWS_PER_ROOT = 1600
+WINDOWS_PER_ROOT = 2400
 # Further windows of one recording add little that is new.
 WINDOWS_THAT_COUNT = 3
-SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.05, 0.25
+SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.02, 0.17
 # The recipe was chosen at this batch size and rate.
 USUAL_BATCH, USUAL_RATE = 24, 6e-4
 # Larger batches do not make up for fewer steps than this.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.audio.activity import SLOT_FRAMES, window_activity
+from birdnd.audio.activity import SLOT_FRAMES, prominence_db, window_activity
 from birdnd.corpus.dataset import NO_CLIP, ClipKind, Dataset
 from birdnd.decision.validation import PITCH_SHIFTS, Kind, Validation
 from birdnd.devices import seed_torch, upload
@@ -99,8 +99,8 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int,
             best = activity.argmax()
             if activity[best] < least:
                 break
-            rise = float(audio.activity[clip][best : best + max(size // SLOT_FRAMES, 1)].max())
-            windows.append((clip, round(starts[best] * to_own_frames), 10 * rise / math.log(10)))
+            slots = audio.activity[clip][best : best + max(size // SLOT_FRAMES, 1)]
+            windows.append((clip, round(starts[best] * to_own_frames), prominence_db(slots)))
             activity[np.abs(starts - starts[best]) < size] = -1
     return windows
 

@@ -30,6 +30,7 @@ augment:
   other_background: 0
   coloured_noise: 0.5
   snr_db: [0, 20]
+  faint_db: 0
   distance_db: 12
   low_pass: 0.2
   shift_bands: 3

@@ -7,8 +7,6 @@ augment:
   low_pass: 0
   shift_bands: 0
   stretch: 0
-  mask_bands: 0
-  mask_frames: 0
 
 train:
   batch_size: 128

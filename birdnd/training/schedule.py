@@ -9,11 +9,12 @@ from birdnd.runs.run_config import RunConfig
 from birdnd.training import distributed
 from birdnd.training.mixer import default_pieces
 
-# Windows that a classifier sees, per square root of the corpus's size in windows.
-WINDOWS_PER_ROOT = 2400
+# Windows that a head on a frozen backbone sees, per square root of the corpus's size in windows.
+WINDOWS_PER_ROOT = 1600
 # Further windows of one recording add little that is new.
 WINDOWS_THAT_COUNT = 3
-SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 0.02, 0.17
+# Against that.
+CNN_CLASSIFIER_SHARE, SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 1.5, 0.03, 0.25
 # The recipe was chosen at this batch size and rate.
 USUAL_BATCH, USUAL_RATE = 24, 6e-4
 # Larger batches do not make up for fewer steps than this.
@@ -41,4 +42,6 @@ def _pieces_to_learn_from(dataset: Dataset, config: RunConfig, shared: bool) -> 
     windows = WINDOWS_PER_ROOT * math.sqrt(size)
     if config.detector:
         windows *= SHARED_DETECTOR_SHARE if shared else OWN_DETECTOR_SHARE
+    elif not config.frozen:
+        windows *= CNN_CLASSIFIER_SHARE
     return windows / config.train.crop / (config.train.pieces or default_pieces(dataset))

@@ -60,7 +60,10 @@ def own_step_s(settings: Settings, dataset: Dataset, device: torch.device, work:
             marks.append(now(device))
 
     train = recipe.train.model_copy(update={"lr": recipe.train.lr or USUAL_RATE})
-    loss, files = recipe.loss.build(Loss, "loss"), (work / "checkpoint", work / "metrics")
+    loss, files = (
+        recipe.loss.build(Loss, "loss"),
+        (work / "checkpoint", work / "metrics", work / "events"),
+    )
     plan = loop.Plan("birdnd", train, loss, WARM_UP_STEPS + steps, 0, 0, *files, on_step, at_once)
     loop.fit(network, source, Presence(), plan)
     return (marks[1] - marks[0]) / steps

@@ -192,7 +192,15 @@ def taught(keys, species, steps, folder, listed=1.0):
     recipe = recipe_of(*f"loss={keys}".split(), "train.lr=0.01")
     ce_steps = round(recipe.train.ce_share * steps)
     plan = loop.Plan(
-        "", recipe.train, loss_of(keys), steps, ce_steps, 0, folder / keys, folder / "metrics"
+        "",
+        recipe.train,
+        loss_of(keys),
+        steps,
+        ce_steps,
+        0,
+        folder / keys,
+        folder / "metrics",
+        folder / "events",
     )
     loop.fit(network, batches, Presence(), plan)
     return network(examples(torch.arange(species))[:, None]).detach()

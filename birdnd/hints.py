@@ -25,6 +25,6 @@ def model_keys(settings: Settings) -> list[str]:
     return [
         key(name, value)
         for name, value in flattened(settings.model_dump(mode="json"))
-        if name in settings.given - {"models"}
-        and name.startswith(("out", "model", "gate.", "tune.", "predict.tuned_for"))
+        if name in settings.given
+        and (name in ("out", "model", "predict.tuned_for") or name.startswith(("gate.", "tune.")))
     ]

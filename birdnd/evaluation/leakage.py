@@ -26,11 +26,8 @@ def trained_on(model: Model, paths: Iterable[Path], channel: int | None = None) 
     return {path for path, first in zip(sounds, firsts[count:], strict=True) if first < count}
 
 
-def recordings_to_leave_out(
-    model: Model, paths: Collection[Path], channel: int | None
-) -> set[Path]:
-    """Those of the recordings to leave out, which the user is told of. Some must remain."""
-    learned = trained_on(model, paths, channel)
+def say_left_out(learned: Collection[Path], paths: Collection[Path]) -> None:
+    """Tell the user which of the recordings are left out. Some must remain."""
     names = some_of(sorted(path.name for path in learned), 3)
     if learned and len(learned) == len(paths):
         raise InputError(
@@ -43,4 +40,3 @@ def recordings_to_leave_out(
             f"Left out, because the model was trained on them, or on copies or reviewed windows of "
             f"them: {len(learned)} of {len(paths)} recordings ({names})."
         )
-    return learned

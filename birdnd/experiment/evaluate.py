@@ -19,7 +19,7 @@ from birdnd.evaluation.annotated_windows import (
 )
 from birdnd.evaluation.answers import against_answers
 from birdnd.evaluation.comparison import Comparison
-from birdnd.evaluation.leakage import recordings_to_leave_out, trained_on
+from birdnd.evaluation.leakage import say_left_out, trained_on
 from birdnd.evaluation.out_of_fold_rows import out_of_fold
 from birdnd.experiment.jobs import Done, Jobs
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
@@ -128,11 +128,13 @@ def _on_annotations(
     finder = SpeciesFinder(model.info, names)
     species_of = species_of_labels(annotations, finder, model.info, decision)
     annotated = {path.absolute(): each for path, each in annotations.selections.items()}
-    if not settings.input and (own := trained_on(model, annotated, settings.predict.channel)):
-        comparison = _by_folds(settings, model, decision, annotated, own, species_of)
+    learned = _trained_on(settings, model, annotated)
+    # Format 1 lists no recordings, and has no out-of-fold scores of soundscapes either.
+    if learned and model.learned_from and not settings.input:
+        comparison = _by_folds(settings, model, decision, annotated, learned, species_of)
         metrics = write_metrics(folder, comparison, model.info, decision, settings, labels)
         return metrics, not annotations.missing
-    learned = learned_among(settings, model, annotated)
+    say_left_out(learned, annotated)
     recordings = list(annotations.selections)
     with ResultsFolder(
         settings, source, recordings, model, decision, settings.predict, every_score=True
@@ -193,6 +195,10 @@ def _names_of_codes(settings: Settings, source: Path, labels: Path) -> dict[str,
 
 
 def learned_among(settings: Settings, model: Model, paths: Collection[Path]) -> set[Path]:
-    return recordings_to_leave_out(
-        knowing_its_corpus(model, settings), paths, settings.predict.channel
-    )
+    learned = _trained_on(settings, model, paths)
+    say_left_out(learned, paths)
+    return learned
+
+
+def _trained_on(settings: Settings, model: Model, paths: Collection[Path]) -> set[Path]:
+    return trained_on(knowing_its_corpus(model, settings), paths, settings.predict.channel)

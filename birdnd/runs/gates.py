@@ -89,7 +89,7 @@ class Gate:
     def tuning_set(self, nocall_share: float) -> TuningSet:
         result, validation = self.classifier.result, self.classifier.validation()
         if self.partners:
-            votes = [run.validation().logits for run in self.voters]
+            votes = [validation.logits, *(run.validation().logits for run in self.partners)]
             validation = replace(validation, logits=np.mean(votes, axis=0))
         outputs = [validation.logits[:, :0], *(run.validation().logits for run in self.detectors)]
         rows = gated_tuning_set(

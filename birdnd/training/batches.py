@@ -29,6 +29,10 @@ class Batch(NamedTuple):
         """One of `count` smaller batches, each with the same kinds of window in the same order."""
         return Batch._make(each if each is None else each[number::count] for each in self)
 
+    def followed_by(self, other: Batch) -> Batch:
+        """The windows of both, without any embeddings."""
+        return Batch(*map(torch.cat, zip(self[:3], other[:3], strict=True)))
+
 
 BatchSource = Callable[[np.random.Generator], Batch]
 
@@ -73,7 +77,7 @@ def in_halves(first: BatchSource, second: BatchSource) -> BatchSource:
     """A batch of each, one after the other."""
 
     def batch(rng: np.random.Generator) -> Batch:
-        return Batch(*map(torch.cat, zip(first(rng)[:3], second(rng)[:3], strict=True)))
+        return first(rng).followed_by(second(rng))
 
     return batch
 

@@ -94,8 +94,7 @@ def with_teacher(batches: BatchSource, mixer: Mixer, teacher: TeacherWindows) ->
         targets[:mixed] = union(targets[:mixed], targets[count:])
         vectors[:mixed] += vectors[count:]
         taught = joined([more._replace(targets=targets[:count], unlisted=np.zeros(count, bool))])
-        both = map(torch.cat, zip(plain[:3], taught[:3], strict=True))
-        return Batch(*both)._replace(embeddings=upload(vectors[:count], mixer.device))
+        return plain.followed_by(taught)._replace(embeddings=upload(vectors[:count], mixer.device))
 
     return batch
 

@@ -37,7 +37,7 @@ split:
   strangers: 0
   groups: 3
   seed: 0
-  faint_db: 15
+  faint_db: 20
 
 mel:
   sample_rate: 32000

@@ -22,12 +22,12 @@ def read(name: str) -> Any:
 
 
 def commands(study: str, out: Path, only: list[str], keys: list[str]) -> list[list[str]]:
-    """Later keys win: the pinned recipe, then each line's own, then the caller's."""
+    """Later keys win: the pinned recipe, the study's, each line's own, then the caller's."""
     plan = read(f"{study}.yaml")
     recipe = [
         f"{key}={value if isinstance(value, str) else json.dumps(value)}"
         for key, value in flattened(read("recipe.yaml"))
-    ]
+    ] + plan.get("keys", "").split()
     lines = [
         (line, out / name)
         for name in only or plan["experiments"]
@@ -45,7 +45,7 @@ def _with_recipe(words: list[str], recipe: list[str]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["gates", "losses"])
+    parser.add_argument("study", choices=["gates", "losses", "close_losses"])
     parser.add_argument("keys", nargs="*", help="key=value, given to every command")
     parser.add_argument("--out", type=Path, default=Path("outputs/studies"))
     parser.add_argument("--only", action="append", default=[], help="train just this experiment")

@@ -4,13 +4,14 @@ import torch
 
 from birdnd.corpus.dataset import ClipKind
 from birdnd.corpus.synthetic import TARGETS
+from birdnd.decision.validation import Kind
 from birdnd.encoders.mel import acoustics
 from birdnd.encoders.mel.cnn import level
 from birdnd.training.batches import classifier_batches, detector_batches
 from birdnd.training.frames import FrameStore, resident_frames
 from birdnd.training.mixer import Mixer
 from birdnd.training.sampling import ClipSampler, StartSampler
-from birdnd.training.validation_rows import plan_rows
+from birdnd.training.validation_rows import plan_rows, score_rows
 from tests.support import TINY, altered, dataset_of, recipe_of, songs, write_audio
 
 CPU = torch.device("cpu")
@@ -155,3 +156,25 @@ def test_only_birds_that_stand_far_out_are_made_fainter(dataset):
     )
     power = mixer.compose(clips, None, np.random.default_rng(0)).signal
     np.testing.assert_allclose(10 * level(power).log10().ravel(), [0, -3, -6, 0], atol=0.05)
+
+
+@pytest.mark.parametrize(("prominence_db", "faint_db"), [(40, 20), (18, 20), (40, 0)])
+def test_validation_hears_a_close_bird_only_faint_and_echoing(corpus, prominence_db, faint_db):
+    """Each clip is one click, in the first frame of every window."""
+    dataset = dataset_of(corpus, f"split.faint_db={faint_db}")
+    activity = [np.full_like(each, prominence_db / 4.343) for each in dataset.audio.activity]
+    store = FrameStore(altered(dataset, "audio", activity=activity), CPU)
+    click = torch.full(store.signal(*np.zeros((2, 1), int)).shape, 1e-9)
+    click[:, 0] = 1
+    store.signal = lambda clips, *_: click.repeat(len(clips), 1, 1)
+    rows = plan_rows(store.dataset, alone=False)
+    rows = rows[(rows.kind != Kind.NOISE) & (rows.version == 0) & (rows.backwards == 0)]
+    assert set(rows.kind) == {Kind.BIRD, Kind.SYNTHETIC}
+
+    power = score_rows(lambda signal: signal, store, rows)
+    if prominence_db < 20 or not faint_db:
+        assert (power == click).all()
+        return
+    assert ((10 * level(power).log10() > 5) & (10 * level(power).log10() < 20.5)).all()
+    by_time = (power / level(power)).mean(dim=(0, 2))
+    assert by_time[0] > by_time[1:4].mean() > 1.1 * by_time[-10:].mean()

@@ -66,7 +66,7 @@ class Waves:
         return signal
 
     steady_noise = coloured_noise
-    backwards = denoise = shift_bands = mask = low_pass = unchanged
+    backwards = denoise = shift_bands = reverberant = mask = low_pass = unchanged
 
 
 class Waveform:

@@ -101,6 +101,17 @@ def test_distance_dulls_a_sound_and_sets_its_level():
         assert far.std() == pytest.approx(1, abs=0.01) and spectrum[6000] < spectrum[1000] / 3
 
 
+def test_an_echo_follows_a_sound_with_its_share_of_the_power():
+    torch.manual_seed(0)
+    burst = signal(np.pad(noise(0.2, 16_000), (0, 44_800)))
+    middle = burst.shape[1] // 2
+    echo = torch.zeros(1, burst.shape[1], 1)
+    echo[:, middle : middle + 10] = 0.05
+    added = (WAVES.reverberant(burst, echo) - burst).square().numpy()
+    assert added[:, middle:].sum() == pytest.approx(float(burst.square().sum()) / 2, rel=0.15)
+    assert added[:, :middle].sum() < 1e-6 * added.sum()
+
+
 def test_denoising_turns_the_hiss_down_and_keeps_the_call():
     hiss, beep = signal(noise(3, 16_000)), signal(np.pad(tone(1, 16_000), 16_000))
     steady = torch.tensor(WAVES.background((hiss + beep)[0].numpy()))[None, None].float()

@@ -52,6 +52,10 @@ class Acoustics(Protocol):
     def at_distance(self, signal: Tensor, low_db: float, high_db: float) -> Tensor:
         """At unit level, with the top band changed by a random amount in that range."""
 
+    def reverberant(self, signal: Tensor, echo: Tensor) -> Tensor:
+        """With an `echo` added: the share of a sound's power that arrives each number of frames
+        later, [window, frame, 1]. What passes the window's end comes back at its start."""
+
     def mask(self, signal: Tensor, widest_frames: float, widest_bands: float) -> Tensor: ...
 
     def low_pass(self, signal: Tensor) -> Tensor: ...

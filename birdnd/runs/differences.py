@@ -20,6 +20,8 @@ UNNAMED = (
 )
 # Each loss and each detector.trunk brings defaults of its own, which say nothing new.
 DECIDED_BY = {"loss": "loss.name", "unlabelled": "loss.name", "train": "detector.trunk"}
+# What a config means where it lacks the key.
+LEFT_OUT = {"augment.faint_db": 0} | FORMAT_1_ENCODER
 
 
 def describe(configs: Sequence[RunConfig]) -> list[str]:
@@ -45,7 +47,7 @@ def _describe(own: Mapping[str, Any], peers: Sequence[Mapping[str, Any]]) -> str
         is_choice = key.startswith(("augment.extra.", "teacher.")) and key.endswith(
             (".name", ".file")
         )
-        lacking = FORMAT_1_ENCODER.get(key, None if is_choice else value)
+        lacking = LEFT_OUT.get(key, None if is_choice else value)
         if any(each.get(key, lacking) != value for each in alike):
             words.append(f"{key.removeprefix('loss.')}={value}")
     return " ".join(words)

@@ -27,6 +27,12 @@ MOST_PER_RECORDING = 3
 SYNTHETIC_NOISE_ROWS = 32
 DISTANT_TILT_DB = (-12.0, 0.0)
 DISTANT_SNR_DB = (0.0, 15.0)
+# Nine in ten birds in field audio stand out less than this, and most close recordings more.
+CLOSE_DB = 20.0
+# How long an echo takes to fall by 60 dB, from open scrub to tall forest.
+REVERBERATION_S = (0.5, 2.7)
+# The sound that arrives straight, against the echo.
+DIRECT_POWER = 0.5
 BATCH_SIZE = 32
 # As validation.csv has them.
 KIND_NAMES = dict(
@@ -42,30 +48,26 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     """A row for each window: its clip, start frame, kind, version, and shift in pitch and time.
 
     Odd versions are made distant, and later ones are rotated in time. Those are only for
-    a small fold that is validated `alone`. A distant bird is fainter still by `faint_db`.
+    a small fold that is validated `alone`. Rows with `faint_db` are all distant, and echo too.
     """
     rows: list[tuple[int, ...]] = []
     shifts = [(round(shift * dataset.audio.encoder.bands), back) for shift, back in PITCH_SHIFTS]
     known = np.isin(dataset.labels, np.flatnonzero(~dataset.split.hidden)).sum(axis=1) > 0
     birds = _windows(dataset, known & dataset.in_validation_fold, MOST_PER_RECORDING)
-    most_db = dataset.split.settings.faint_db
-    for number, (clip, start, rise_db) in enumerate(birds):
-        # Close birds say little about where a threshold belongs, and far ones are faint enough.
-        faint_db = round(min(max(rise_db - most_db, 0), most_db))
+    for number, (clip, start, faint_db) in enumerate(birds):
         is_shifted = number % math.ceil(len(birds) / WANTED_WINDOWS) == 0
         for version in range(4 if alone and len(birds) < WANTED_WINDOWS / 2 else 2):
-            rows.append((clip, start, Kind.BIRD, version, 0, False, faint_db * (version % 2)))
-            rows += [
-                (clip, start, Kind.SYNTHETIC, version, *shift, 0) for shift in shifts if is_shifted
-            ]
+            rows.append((clip, start, Kind.BIRD, version, 0, False, faint_db))
+            if is_shifted:
+                rows += [(clip, start, Kind.SYNTHETIC, version, *each, faint_db) for each in shifts]
     partly_learned = np.isin(dataset.split.recording, dataset.split.recording[~dataset.held_out])
     for kind, wanted, most in (
         (Kind.NOISE, dataset.kind == ClipKind.NOISE, WANTED_WINDOWS),
         (Kind.NOCALL, dataset.kind == ClipKind.NOCALL, WANTED_WINDOWS),
         (Kind.HIDDEN, dataset.is_bird & ~known & ~partly_learned, MOST_PER_RECORDING),
     ):
-        for clip, start, _ in _windows(dataset, wanted, most):
-            rows += [(clip, start, kind, version, 0, False, 0) for version in range(2)]
+        for clip, start, faint_db in _windows(dataset, wanted, most):
+            rows += [(clip, start, kind, version, 0, False, faint_db) for version in range(2)]
     soundscapes = np.flatnonzero(_is_soundscape(dataset) & dataset.in_validation_fold)
     for clip in soundscapes[known[soundscapes] | ~dataset.is_bird[soundscapes]].tolist():
         kind = Kind.SOUNDSCAPE_BIRD if known[clip] else Kind.SOUNDSCAPE_NOCALL
@@ -79,10 +81,11 @@ def _is_soundscape(dataset: Dataset) -> Flags:
     return np.array([clip.is_soundscape for clip in dataset.clips])
 
 
-def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int, float]]:
+def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int, int]]:
     """The most active windows of the held-out clips, without overlap.
 
-    Each has its clip, its start, and the decibels by which its loudest moment stands out.
+    Each has its clip, its start, and the decibels by which it must be made fainter: a close bird
+    says little about what is found in the field, and a far one is faint enough.
     """
     clips = np.flatnonzero(wanted & dataset.held_out & ~_is_soundscape(dataset))
     audio = dataset.classifier_audio or dataset.audio
@@ -100,7 +103,9 @@ def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int,
             if activity[best] < least:
                 break
             slots = audio.activity[clip][best : best + max(size // SLOT_FRAMES, 1)]
-            windows.append((clip, round(starts[best] * to_own_frames), prominence_db(slots)))
+            is_close = dataset.is_bird[clip] and prominence_db(slots) > CLOSE_DB
+            faint_db = round(dataset.split.settings.faint_db) if is_close else 0
+            windows.append((clip, round(starts[best] * to_own_frames), faint_db))
             activity[np.abs(starts - starts[best]) < size] = -1
     return windows
 
@@ -117,13 +122,22 @@ def _signal(store: FrameStore, rows: Integers) -> Tensor:
     plain = store.signal(clip, start, offsets)
     signal = where(backwards == 1, lambda: acoustics.backwards(plain), plain)
     signal = acoustics.shift_bands(signal, upload(shift.copy(), store.signal_device))
-    if not (version % 2).any() and NO_CLIP not in clip:
+    is_distant = (version % 2 == 1) | (faint_db > 0)
+    if not is_distant.any() and NO_CLIP not in clip:
         return signal
+    signal = where(faint_db > 0, partial(_in_a_wood, store, signal), signal)
     noise = acoustics.coloured_noise(signal)
     distant = acoustics.at_distance(signal, *DISTANT_TILT_DB)
     fainter_db = upload(faint_db.copy(), store.signal_device)[:, None, None]
     distant += noise * acoustics.from_db(fainter_db - uniform(signal, *DISTANT_SNR_DB))
-    return where(clip == NO_CLIP, lambda: noise, where(version % 2 == 1, lambda: distant, signal))
+    return where(clip == NO_CLIP, lambda: noise, where(is_distant, lambda: distant, signal))
+
+
+def _in_a_wood(store: FrameStore, signal: Tensor) -> Tensor:
+    """Training adds no echo, so this is as new to a network as the field will be."""
+    seconds = store.dataset.grid.frame_s * torch.arange(signal.shape[1], device=signal.device)
+    decay = torch.pow(10, -6 * seconds[:, None] / uniform(signal, *REVERBERATION_S))
+    return store.acoustics.reverberant(signal, decay / decay.sum(1, keepdim=True) / DIRECT_POWER)
 
 
 def _batches(store: FrameStore, rows: pd.DataFrame) -> Iterator[Tensor]:

@@ -69,6 +69,12 @@ def at_distance(signal: Tensor, low_db: float, high_db: float) -> Tensor:
     return unit_level(tilt(signal, low_db, high_db))
 
 
+def reverberant(signal: Tensor, echo: Tensor) -> Tensor:
+    spectrum = torch.fft.rfft(signal, dim=1) * torch.fft.rfft(echo, dim=1)
+    # Rounding can leave a quiet frame's echo below zero.
+    return signal + torch.fft.irfft(spectrum, signal.shape[1], dim=1).clamp(min=0)
+
+
 def white_noise(like: Tensor) -> Tensor:
     """Cut from one long stretch, since drawing it afresh took a quarter of a batch's time."""
     stretches = _noise_stretches(*like.shape[1:], like.device)

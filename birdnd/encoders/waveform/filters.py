@@ -117,6 +117,12 @@ class Waves:
     def at_distance(self, signal: Tensor, low_db: float, high_db: float) -> Tensor:
         return self._tilted(_spectrum(signal), signal, low_db, high_db) if len(signal) else signal
 
+    def reverberant(self, signal: Tensor, echo: Tensor) -> Tensor:
+        """Countless reflections add up to noise that dies away."""
+        response = torch.randn_like(signal) * (echo / signal.shape[2]).sqrt()
+        gain = _spectrum(response) * signal[0].numel()
+        return signal + _samples(_spectrum(signal) * gain, signal)
+
     def shift_bands(self, signal: Tensor, shifts: Tensor) -> Tensor:
         """By playing it faster or slower, around the middle of the window."""
         shifted = signal.clone() if shifts.any() else signal

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import birdnd as api
+from birdnd.models.model_file import read_model
 from birdnd.runs.current import current_classifier
 from birdnd.runs.gates import Gate
 from tests.support import QUICK, songs, write_audio
@@ -33,6 +34,8 @@ def test_it_predicts_and_is_tuned_with_the_mean_of_its_classifiers(birdnd, secon
     birdnd("ensemble", f"models={A / 'model.safetensors'},{B}")
     both = Path("outputs/ensemble")
     np.testing.assert_allclose(logits(both), (logits(A) + logits(B)) / 2, atol=0.02)
+    lists = [read_model(each / "model.safetensors").learned_from for each in (both, A)]
+    assert len(lists[0].content) == len(lists[1].content)
 
     first, other = map(current_classifier, (A, B))
     rows = Gate(first, partners=(other,)).tuning_set(0.55)

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from birdnd.models.model_file import read_model, write_model
@@ -52,6 +53,17 @@ def test_what_the_earlier_model_learned_or_was_bound_by_carries_over(
     Path("ticker000.txt").write_text("0\t5\triser\n")
     line = ("evaluate", f"input={corpus / 'train_audio/ticker/ticker000.wav'}")
     assert "trained on all 1" in birdnd(*line, "labels=ticker000.txt", status=2).err
+
+
+def test_an_audit_judges_only_what_the_earlier_model_has_not_learned(
+    birdnd, corpus, model, new_birds
+):
+    keys = f"backbone.file={model}", "train.steps=1", "device=cpu", "report.clips=0"
+    birdnd("audit", *keys)
+    table = pd.read_csv(OUT / "audit.csv")
+    assert (table.doubt.notna() == table.file.str.contains("new")).all()
+    said = birdnd("audit", *keys, f"data.root={corpus}", "out=same", status=2)
+    assert "has learned all these recordings" in said.err
 
 
 def test_it_keeps_its_backbone_and_is_never_replaced(birdnd, experiment):

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from birdnd.audio.excerpts import Place
 from birdnd.corpus.dataset import Dataset
+from birdnd.errors import InputError
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.prepare import load_corpora
 from birdnd.experiment.train import check_trainable, train_plans
@@ -15,6 +17,7 @@ from birdnd.report.media import media_of
 from birdnd.report.page import Card, write_page
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_table
+from birdnd.training.fine_tuning import learned_before
 from birdnd.training.label_doubts import AUDIT_COLUMNS, audit_table
 from birdnd.training.out_of_fold import OutOfFoldScores
 from birdnd.training.planning import plan_classifier
@@ -29,6 +32,12 @@ def audit(jobs: Jobs) -> Done[pd.DataFrame]:
     (prepared,) = load_corpora(jobs, check_trainable(jobs, classifier=True, detectors=False))
     dataset = prepared.dataset.holding_out(None)
     *folds, _ = plan_classifier(settings, dataset)
+    backbone = folds[0].config.backbone
+    if np.isin(dataset.split.recording, learned_before(dataset, backbone))[dataset.is_bird].all():
+        raise InputError(
+            f"{backbone.file} has learned all these recordings, wrong labels included, so it "
+            "cannot judge them. Drop backbone.file=."
+        )
     train_plans([prepared], [folds])
     scores = OutOfFoldScores.joined([OutOfFoldScores.read(run.folder.out_of_fold) for run in folds])
     table = audit_table(dataset, scores)

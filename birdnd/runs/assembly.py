@@ -72,7 +72,9 @@ def assemble(
         versions=(gate.detectors[0].config.versions if gate.beside else {}) | config.versions,
         card=card,
     )
-    sounds = list(filter(None, (run.learned_from() for run in gate.voters)))
+    # An ensemble's classifiers have mostly learned from the same.
+    lists = filter(None, (run.learned_from() for run in gate.voters))
+    sounds = list({each.content.tobytes(): each for each in lists}.values())
     return Model(info, weights, Sounds.joined(sounds) if sounds else None)
 
 

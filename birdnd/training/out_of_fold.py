@@ -1,5 +1,6 @@
 """A classifier's scores all through the recordings that it has not learned from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,9 +76,11 @@ def places_to_score(dataset: Dataset, wanted: Flags) -> tuple[Integers, Integers
     return clips, starts
 
 
-def score_held_out(network: Network, store: FrameStore) -> OutOfFoldScores:
+def score_held_out(network: Network, store: FrameStore, learned: Sequence[int]) -> OutOfFoldScores:
+    """Recordings that were `learned` before fine-tuning are not held out."""
     dataset = store.dataset
-    clips, starts = places_to_score(dataset, dataset.in_validation_fold & dataset.is_labelled)
+    is_new = dataset.in_validation_fold & ~np.isin(dataset.split.recording, learned)
+    clips, starts = places_to_score(dataset, is_new & dataset.is_labelled)
     logits = score_windows(network, store, clips, starts)
     logits[:, dataset.split.hidden] = np.nan
     return OutOfFoldScores(clips, starts, logits.astype(np.float16))

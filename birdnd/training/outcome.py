@@ -50,7 +50,9 @@ def validate(
         write_arrays(folder.features, {"features": features.cpu().numpy()})
         head = weights_of({k: v.cpu().numpy() for k, v in network.head.state_dict().items()}, "1")
     if not learner.scopes:
-        out_of_fold = score_held_out(network, store)
+        out_of_fold = score_held_out(
+            network, store, learned_before(dataset, learner.config.backbone)
+        )
         out_of_fold.write(folder.out_of_fold)
     require_finite(torch.from_numpy(logits), learner.title)
     validation = validation_of(logits, dataset, rows)

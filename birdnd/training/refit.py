@@ -130,7 +130,9 @@ class Refit:
         votes = [score_windows(each, self.store, clips, 0 * clips) for each in self.networks]
         with np.errstate(invalid="ignore"):
             logits = np.einsum("mws,ms->ws", votes, self.learned) / self.learned.sum(axis=0)
-        decision = search(ranking_set(self._validation(), dataset.group_of), "none", "row_f1")
+        learned = [each for run in self.members for each in run.result.learned_before]
+        tuning_set = ranking_set(self._validation(), dataset.group_of, learned)
+        decision = search(tuning_set, "none", "row_f1")
         targets = probability(SHARPNESS * (logits - decision.thresholds))
         contradicted = np.nanmax(probability(logits) * (1 - targets), axis=1)
         return dict(zip(clips.tolist(), targets, strict=True)), dict(

@@ -249,6 +249,7 @@ class Settings(HasEncoder):
     input: Location | None
     results: Location | None
     labels: Location | None
+    sites: Location | None
     group: str | None
     seed: Index
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]

@@ -26,6 +26,7 @@ models: []
 input: null
 results: null
 labels: null
+sites: null
 group: null
 seed: 0
 device: auto

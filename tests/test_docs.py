@@ -59,6 +59,7 @@ def examples(data, experiment, model, monkeypatch):
     for folder in ("annotated", "tables"):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, "a.txt").write_text("0\t5\triser\n")
+    Path("sites.csv").write_text("path,site\n*,Fen\n")
 
 
 def follow(page, birdnd, keys, before=lambda words: None):

@@ -27,22 +27,30 @@ class Origin(NamedTuple):
     clock_note: str
 
 
-def parse_timezone(text: str | None) -> tzinfo | None:
+def parse_timezone(text: str | None, source: str = "") -> tzinfo | None:
+    """`source` says where the text stands, if not in predict.timezone."""
     if text is None:
         return None
     with suppress(ZoneInfoNotFoundError, ValueError, OSError):
         return fixed_zone(text.strip()) or ZoneInfo(text.strip())
     raise InputError(
-        f"predict.timezone={text} is not a time zone. Give a name such as Europe/Paris, "
-        f"or an offset such as UTC-7 or +05:30.{suggestion(text, available_timezones())}"
+        f"{source or f'predict.timezone={text}'} is not a time zone. Give a name such as "
+        "Europe/Paris, or an offset such as UTC-7 or +05:30."
+        + suggestion(text, available_timezones())
     )
 
 
 def origins_of(
-    paths: Mapping[str, Path], zone: tzinfo | None, time_from: Literal["header", "name"]
+    paths: Mapping[str, Path],
+    zone: tzinfo | None,
+    time_from: Literal["header", "name"],
+    own_zones: Mapping[str, tzinfo] | None = None,
 ) -> dict[str, Origin]:
-    """`paths` are by their name below the input folder."""
-    read = {name: _read(path, name, zone, time_from) for name, path in paths.items()}
+    """`paths` are by their name below the input folder, as are `own_zones`."""
+    zones = own_zones or {}
+    read = {
+        name: _read(path, name, zones.get(name, zone), time_from) for name, path in paths.items()
+    }
     sites = sites_of([clues for _, clues in read.values()])
     return {
         name: origin._replace(site=origin.site or site)

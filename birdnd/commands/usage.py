@@ -39,7 +39,8 @@ KEYS = {
     "models=A,B": "the experiments to put together",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
-    "predict.formats=LIST": "any of raven,audacity,birdnet,parquet; or none",
+    "sites=TABLE": "each folder's site, latitude, longitude and time zone",
+    "predict.formats=LIST": "any of history,raven,audacity,kaleidoscope,birdnet,parquet; or none",
     "predict.timezone=ZONE": "local time, such as Europe/Paris or UTC-7",
     "predict.time_from=header": "or name, where the two give different times",
     "predict.tuned_for=field": "or submission, for more birds and more false calls",
@@ -107,6 +108,7 @@ COMMANDS = {
         (
             "input",
             "results",
+            "sites",
             "out",
             "model=",
             "gate.",

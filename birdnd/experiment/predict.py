@@ -17,6 +17,7 @@ from birdnd.results.publish import (
     output_choices,
     output_names,
     publish,
+    with_former_sites,
 )
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_sweep, show_table, warn, warn_of_files
@@ -44,6 +45,7 @@ def _predict(settings: Settings, source: Path) -> Summary:
     parse_timezone(settings.predict.timezone)
     recordings = require_audio(source, "input")
     model, decision = open_model(settings)
+    settings = with_former_sites(settings, results_path(settings, source))
     choices = output_choices(settings, results_path(settings, source), model.info)
     results = ResultsFolder(
         settings, source, recordings, model, decision, choices, needs_every_score(choices)
@@ -60,7 +62,7 @@ def _predict(settings: Settings, source: Path) -> Summary:
     found = counted(summary.detections.total(), "detection")
     say(f"Wrote {results.path}: {found} in {length(3600 * summary.hours)} of audio")
     say(f"Next, open {results.path / REPORT} to hear the detections and mark them right or wrong.")
-    if settings.predict.removed and decision.rule == "none" and not results.ranges:
+    if settings.predict.removed and decision.rule == "none" and not results.locations.ranges:
         warn(
             "removed.csv is empty because no place was given, and this model has no gate."
             if model.info.untrained
@@ -73,7 +75,7 @@ def _show(summary: Summary) -> None:
     if summary.detections:
         rows = summary.detections.most_common(MOST_SPECIES_SHOWN)
         show_table("Most detected", ("species", "detections"), rows)
-    for note in summary.left_out_notes:
+    for note in summary.notes:
         say(note)
     for note in summary.clock_notes:
         warn(note)

@@ -151,6 +151,9 @@ def _show_next_steps(settings: Settings, windows: pd.DataFrame, present: _Presen
     source = settings.input or as_stored(
         Path(latest.folder or os.path.commonpath([Path(each).parent for each in windows.input]))
     )
+    if "review.folder" in settings.given:
+        # For the history, which follows the verdicts.
+        keys.append(key("review.folder", folder))
     thresholds = key("predict.thresholds", folder / THRESHOLDS_NAME)
     say(f"Wrote {folder}. To predict with its thresholds:")
     say(f"  {command('predict', key('input', source), *keys, thresholds)}")

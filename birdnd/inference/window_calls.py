@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import (
+    IMPOSSIBLE,
     Decision,
     as_heard,
     decide,
@@ -115,6 +116,11 @@ class WindowCalls:
             return np.zeros(len(self.calls), bool)
         heard = np.pad((self._with_neighbours(self._info.voices) > VOICE_LOGIT).any(axis=1), 1)
         return self._own(heard[:-2] | heard[1:-1] | heard[2:])
+
+    @property
+    def has_sound(self) -> bool:
+        """Whether any window is more than digital silence."""
+        return bool((self.file.logits > IMPOSSIBLE).any())
 
     @cached_property
     def scores(self) -> Floats:

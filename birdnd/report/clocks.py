@@ -1,6 +1,7 @@
 """Which clocks the recordings go by, and which hour of them a window falls in."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -13,6 +14,7 @@ from birdnd.formats.detections import Recording
 HOUR_MS = 3_600_000
 # Summer time begins and ends on a quarter of an hour.
 QUARTER_MS = HOUR_MS // 4
+FURTHEST_DAYS = 3653
 NO_ZONE = "no stated zone"
 
 
@@ -53,6 +55,12 @@ class Clocks:
                 f"by day and hour: {self.undated:,} of {self.undated + self.zones.total():,}."
             )
         return notes
+
+
+def credible_days(ordinals: Iterable[int]) -> list[int]:
+    """In order. A recorder that has lost its clock starts again long before the rest."""
+    days = sorted(ordinals)
+    return [day for day in days if abs(day - days[len(days) // 2]) <= FURTHEST_DAYS]
 
 
 def clock_hours(recording: Recording, offsets_ms: Integers) -> Integers:

@@ -14,7 +14,7 @@ from birdnd.audio.excerpts import Place
 from birdnd.encoders.protocol import Encoder
 from birdnd.errors import some_of
 from birdnd.formats.detections import Recording
-from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours
+from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours, credible_days
 from birdnd.report.media import media_of
 from birdnd.report.page import Card, write_page
 from birdnd.report.published_summary import LeftOut
@@ -34,7 +34,7 @@ FOUND = np.dtype(
 KEPT, COMPACT_AT = 500, 200_000
 # Each clip takes as long to make as half a minute of audio to score, and 50 kB.
 LEAST_CLIPS, CLIPS_PER_HOUR, MOST_CLIPS, MOST_CLIPS_EACH = 24, 6, 270, 20
-MOST_DAY_COLUMNS, FURTHEST_DAYS = 90, 3653
+MOST_DAY_COLUMNS = 90
 MOST_PROBLEMS = 200
 
 
@@ -179,7 +179,7 @@ class FieldReport:
             non_birds=sum(not left_out.info.is_bird[each] for each in order) if left_out else 0,
             model_file=model_file,
             zone=self._clocks.common_zone,
-            days_left_out=len(self._by_day) - len(self._credible_days()),
+            days_left_out=len(self._by_day) - len(credible_days(self._by_day)),
             days=days,
             days_per_bar=step,
             effort=(by_day[:, -1], self._by_hour[:, -1]),
@@ -207,16 +207,11 @@ class FieldReport:
             for species, score, file, start, end, _ in sample[ranks].tolist()
         ]
 
-    def _credible_days(self) -> list[int]:
-        """A recorder that has lost its clock starts again in 1970, which would flatten the rest."""
-        days = sorted(self._by_day)
-        return [day for day in days if abs(day - days[len(days) // 2]) <= FURTHEST_DAYS]
-
     def _days(self) -> tuple[list[date], int, Floats]:
         """The first and last day, the days in a column, and the counts [column, species + 1]."""
         if not self._by_day:
             return [], 1, self._by_hour[:0]
-        credible = self._credible_days()
+        credible = credible_days(self._by_day)
         first, last = credible[0], credible[-1]
         step = -(-(last - first + 1) // MOST_DAY_COLUMNS)
         columns = np.zeros(((last - first) // step + 1, len(self.species) + 1))

@@ -1,6 +1,7 @@
 """A published model in plain sentences: what it is, what it left out, and a paper's methods."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,7 +25,7 @@ class LeftOut:
 
     info: PublishedInfo
     decision: Decision
-    ranges: RangeFilter | None
+    ranges: Sequence[RangeFilter]
     unexpected: Counter[str] = field(default_factory=Counter)
     undated: int = 0
     _ever_expected: Flags | bool = False
@@ -51,11 +52,12 @@ class LeftOut:
                 f"All {birds:,} of {title}'s birds were looked for, so some of those found may "
                 f"not live there. To leave those out, add {keys}predict.species=."
             ]
-        least = self.ranges.least
+        least, places = self.ranges[0].least, {each.place for each in self.ranges}
+        where = places.pop() if len(places) == 1 else f"your {len(places):,} places"
         own = f", with predict.occurrence={least:g}" * (least != LEAST_OCCURRENCE)
         notes = [
             f"Looked for {counted(self.birds_sought, 'bird')} that the range model expects at "
-            f"{self.ranges.place} in the weeks of the recordings{own}."
+            f"{where} in the weeks of the recordings{own}."
         ]
         if self.undated:
             notes.append(

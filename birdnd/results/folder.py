@@ -12,17 +12,16 @@ import numpy as np
 from birdnd.audio.damage import STOPPED_EARLY
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.files import folder_of, named_recordings
-from birdnd.audio.metadata import Origin, origins_of, parse_timezone
 from birdnd.audio.timeline import read_timeline
 from birdnd.decision.rule import Decision, detectors_needed
 from birdnd.errors import InputError, counted
 from birdnd.inference.engine import Engine
-from birdnd.inference.ranges import Expected, range_filter
 from birdnd.inference.scores import FileFacts
 from birdnd.inference.scoring import score_pieces
 from birdnd.inference.window_calls import WindowCalls, piece_by_piece
 from birdnd.models.model_file import Model
 from birdnd.ownership import Ledger, keep_aside
+from birdnd.results.locations import Locations
 from birdnd.results.outputs import FORMATS
 from birdnd.results.sparse_logits import FLOOR
 from birdnd.results.store import Identity, ScoreStore, open_store
@@ -61,17 +60,23 @@ class ResultsFolder:
         self.hop_frames = model.info.encoder.grid.hop_frames(settings.predict.overlap_s)
         self.path = results_path(settings, source)
         self.stamps: dict[str, str] = {}
-        self.choices, self.ranges = choices, range_filter(model.info, choices)
+        self.choices, self.title = choices, source.resolve().name
+        self.locations = Locations(self.paths, self.base, settings.sites, model.info, choices)
         self._sparse = model.info.untrained and not (
             every_score or decision.smoothing or min(decision.thresholds) < FLOOR
         )
 
     @cached_property
-    def origins(self) -> dict[str, Origin]:
-        return origins_of(self.paths, parse_timezone(self.choices.timezone), self.choices.time_from)
+    def _identities(self) -> dict[str, Identity]:
+        return self.store.identities()
 
-    def expected(self, name: str) -> Expected | None:
-        return self.ranges.on(self.origins[name].start) if self.ranges else None
+    def content_hash(self, name: str) -> str:
+        """Once the scores are up to date. Empty for a recording that could not be read."""
+        if not (identity := self._identities.get(name)):
+            return ""
+        if not identity.content:
+            self._identities[name] = identity._replace(content=content_hash(self.paths[name]))
+        return self._identities[name].content or ""
 
     @contextmanager
     def opened(self) -> Iterator[Self]:
@@ -91,7 +96,7 @@ class ResultsFolder:
             facts = self.store.facts(name, path)
             assert facts
             pieces = self.store.pieces(name, facts)
-            rule = self.model.info, self.decision, self.hop_frames, self.expected(name)
+            rule = self.model.info, self.decision, self.hop_frames, self.locations.expected(name)
             yield name, facts, piece_by_piece(pieces, *rule)
 
     def score_share(self, job: int, jobs: int) -> None:

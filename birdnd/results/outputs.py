@@ -4,24 +4,29 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path, PurePosixPath
-from typing import ClassVar, TextIO
+from typing import TYPE_CHECKING, ClassVar, TextIO
 
 from birdnd.audio.timeline import read_timeline
+from birdnd.figures import figure
 from birdnd.formats.audacity import write_audacity
 from birdnd.formats.detections import (
     BirdnetWriter,
+    CsvWriter,
     Detection,
     DetectionsWriter,
     FilesWriter,
     Recording,
     open_text,
+    seconds,
 )
 from birdnd.formats.raven import LIST_SUFFIX, RavenWriter
 from birdnd.formats.text import one_line
 from birdnd.inference.window_calls import WindowCalls
-from birdnd.models.model_file import ModelInfo
 from birdnd.storage import digest
 from birdnd.values import OutputFormat
+
+if TYPE_CHECKING:
+    from birdnd.results.folder import ResultsFolder
 
 # File systems allow 255.
 MOST_NAME_BYTES = 230
@@ -39,10 +44,9 @@ class Output:
     suffix: ClassVar[str] = ""
     every_score: ClassVar[bool] = False
 
-    def __init__(
-        self, results: Path, info: ModelInfo, channel: int | None, stack: ExitStack
-    ) -> None:
-        self.results, self.info, self.channel, self.stack = results, info, channel, stack
+    def __init__(self, staging: Path, results: ResultsFolder, stack: ExitStack) -> None:
+        self.staging, self.results, self.stack = staging, results, stack
+        self.info, self.channel = results.model.info, results.choices.channel
         self.start()
 
     def start(self) -> None: ...
@@ -51,8 +55,12 @@ class Output:
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None: ...
 
+    def finish(self) -> list[str]:
+        """Returns what the user should be told."""
+        return []
+
     def text(self, name: str) -> TextIO:
-        return self.stack.enter_context(open_text(self.results / name))
+        return self.stack.enter_context(open_text(self.staging / name))
 
     @classmethod
     def names(cls, recordings: Iterable[str]) -> list[str]:
@@ -115,7 +123,7 @@ class RavenTables(Output):
         if recording.length:
             self._combined.add(recording, detections)
             self._sequence.write(f"{one_line(str(recording.path))}\n")
-            with open_text(self.results / self.own_name(recording.name)) as own:
+            with open_text(self.staging / self.own_name(recording.name)) as own:
                 RavenWriter(own, self.info.encoder.range_hz, self.channel).add(
                     recording, detections
                 )
@@ -126,14 +134,58 @@ class AudacityLabels(Output):
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
         if recording.length:
-            # An editor shows a triggered or slowed recording as it is stored.
-            stored_ms = read_timeline(recording.path).stored_ms
-            shown = [
-                each._replace(start_ms=stored_ms(each.start_ms), end_ms=stored_ms(each.end_ms))
-                for each in detections
-            ]
-            with open_text(self.results / self.own_name(recording.name)) as own:
-                write_audacity(own, shown)
+            with open_text(self.staging / self.own_name(recording.name)) as own:
+                write_audacity(own, _as_stored(recording, detections))
+
+
+class KaleidoscopeTable(Output):
+    files = ("kaleidoscope.csv",)
+
+    def start(self) -> None:
+        header = ("INDIR", "FOLDER", "IN FILE", "OFFSET", "DURATION", "TOP1MATCH", "SCORE")
+        self._table = CsvWriter(self.text(self.files[0]), (*header, "MANUAL ID"))
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        folder, name = os.path.split(Path(recording.name))
+        for each in _as_stored(recording, detections):
+            self._table.row(
+                *(str(self.results.base.absolute()), folder, name),
+                *(seconds(each.start_ms), seconds(each.end_ms - each.start_ms)),
+                *(each.species, figure(each.score, ".4f"), ""),
+            )
+
+
+def _as_stored(recording: Recording, detections: Sequence[Detection]) -> list[Detection]:
+    """Other programs show a triggered or slowed recording as it is stored."""
+    if not detections:
+        return []
+    stored_ms = read_timeline(recording.path).stored_ms
+    return [
+        each._replace(start_ms=stored_ms(each.start_ms), end_ms=stored_ms(each.end_ms))
+        for each in detections
+    ]
+
+
+class HistoryTables(Output):
+    files = ("history.csv", "species_by_site.csv")
+
+    def start(self) -> None:
+        # Imported late, so that a plain prediction does not wait for pandas.
+        from birdnd.results.history import History
+
+        self._history = History(self.results)
+
+    def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
+        self._history.add_windows(recording, windows)
+
+    def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
+        self._history.end(recording)
+
+    def finish(self) -> list[str]:
+        days, species = map(self.text, self.files)
+        self._history.write_days(days)
+        self._history.write_species(species)
+        return self._history.notes()
 
 
 class ScoresTable(Output):
@@ -143,7 +195,7 @@ class ScoresTable(Output):
         # Imported late, so that a plain prediction does not wait for pyarrow.
         from birdnd.formats.parquet import ScoresWriter
 
-        writer = ScoresWriter(self.results / self.files[0], self.info.species)
+        writer = ScoresWriter(self.staging / self.files[0], self.info.species)
         self._table = self.stack.enter_context(closing(writer))
 
     def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
@@ -155,4 +207,6 @@ FORMATS: dict[OutputFormat, type[Output]] = {
     "audacity": AudacityLabels,
     "birdnet": BirdnetTable,
     "parquet": ScoresTable,
+    "kaleidoscope": KaleidoscopeTable,
+    "history": HistoryTables,
 }

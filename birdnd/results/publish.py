@@ -39,7 +39,7 @@ class Summary:
     hours: float = 0.0
     doubtful_clocks: int = 0
     clock_notes: list[str] = field(default_factory=list)
-    left_out_notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     detections: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -61,9 +61,18 @@ def output_choices(settings: Settings, results: Path, info: ModelInfo) -> Predic
     # One coordinate alone can only be null, which drops the place.
     if settings.given & {"predict.latitude", "predict.longitude"}:
         kept |= {"latitude": settings.predict.latitude, "longitude": settings.predict.longitude}
-    if kept.get("latitude") is None:
+    if kept.get("latitude") is None and not settings.sites:
         kept.pop("occurrence", None)
     return settings.over("predict", settings.predict.model_copy(update=kept))
+
+
+def with_former_sites(settings: Settings, results: Path) -> Settings:
+    """A results folder keeps its table of sites too."""
+    if "sites" not in settings.given:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            former = json.loads((results / ORIGIN).read_bytes())["sites"]
+            return settings.giving({"sites": Path(former)})
+    return settings
 
 
 def _former_region(origin: Path) -> dict[str, Any]:
@@ -93,8 +102,8 @@ def _outputs(choices: PredictSettings) -> list[type[Output]]:
 
 def publish(results: ResultsFolder) -> Summary:
     settings, info, decision = results.settings, results.model.info, results.decision
-    choices = results.choices
-    left_out = LeftOut(info, decision, results.ranges) if isinstance(info, PublishedInfo) else None
+    choices, ranges = results.choices, results.locations.ranges
+    left_out = LeftOut(info, decision, ranges) if isinstance(info, PublishedInfo) else None
 
     def by_species(each: Decision) -> dict[str, float]:
         return dict(zip(info.species, probability(np.array(each.thresholds)).tolist(), strict=True))
@@ -116,7 +125,7 @@ def publish(results: ResultsFolder) -> Summary:
             shown_names(info.species, info.names),
             settings.report.clips,
             choices.channel,
-            title=results.source.resolve().name,
+            title=results.title,
             base=results.base.absolute(),
             model=settings.model.name,
             model_file=settings.model_origin,
@@ -125,6 +134,7 @@ def publish(results: ResultsFolder) -> Summary:
             **facts,
         )
         origin = {"model": settings.model_origin, "weights_digest": info.weights_digest}
+        origin |= {"sites": str(settings.sites.absolute())} if settings.sites else {}
         write_json(staging / ORIGIN, origin | facts | {"predict": choices.model_dump(mode="json")})
         # Before the outputs move in, so that no kill can leave a recording in them unlisted.
         results.store.set_listed(results.paths)
@@ -137,14 +147,12 @@ def _write_tables(
 ) -> Summary:
     summary, choices = Summary(), results.choices
     with ExitStack() as stack:
-        outputs = [
-            each(staging, results.model.info, choices.channel, stack) for each in _outputs(choices)
-        ]
+        outputs = [each(staging, results, stack) for each in _outputs(choices)]
         for name, file, pieces in results.files():
             facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            recording = Recording(file.path, name, *facts, *results.origins[name])
+            recording = Recording(file.path, name, *facts, *results.locations.origins[name])
             report.add(recording)
-            if left_out and file.length and (expected := results.expected(name)):
+            if left_out and file.length and (expected := results.locations.expected(name)):
                 left_out.add(expected, is_dated=recording.start_time is not None)
             detections = []
             for windows in pieces:
@@ -165,6 +173,7 @@ def _write_tables(
             summary.doubtful_clocks += bool(recording.clock_note)
             if file.damage:
                 summary.problems[name] = f"{file.status}: {file.damage}"
+        summary.notes = [note for output in outputs for note in output.finish()]
     summary.hours, summary.clock_notes = report.hours, report.clock_notes()
-    summary.left_out_notes = left_out.notes() if left_out else []
+    summary.notes[:0] = left_out.notes() if left_out else []
     return summary

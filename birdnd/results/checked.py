@@ -1,0 +1,56 @@
+"""The verdicts of a review folder, by the recording that they are about."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from birdnd.arrays import Flags, Floats, Integers
+from birdnd.corpus.reviewed import TABLE_NAME, read_windows
+from birdnd.formats.text import normal_text
+from birdnd.formats.verdicts import RIGHT
+from birdnd.inference.choices import SpeciesFinder
+from birdnd.inference.scores import overlapping
+from birdnd.models.model_file import ModelInfo
+from birdnd.values import NOCALL
+
+
+class Verdict(NamedTuple):
+    """`species` is a position among the model's, or None if it has no such species."""
+
+    start_s: float
+    end_s: float
+    species: int | None
+    verdict: str
+
+
+class Checked:
+    def __init__(self, folder: Path, info: ModelInfo) -> None:
+        self._by_recording: dict[str, list[Verdict]] = defaultdict(list)
+        if not (folder / TABLE_NAME).is_file():
+            return
+        finder = SpeciesFinder(info)
+        for row in read_windows(folder).to_dict("records"):
+            found = finder.find(row["species"])
+            species = found.pop() if len(found) == 1 else None
+            # Another card may have had a file at that path, and a file may have moved.
+            self._by_recording[row["source_hash"] or row["input"]].append(
+                Verdict(row["start_s"], row["end_s"], species, row["verdict"])
+            )
+
+    def of(self, path: Path, content_hash: str) -> list[Verdict]:
+        keys = content_hash, normal_text(str(path))
+        return [each for key in keys for each in self._by_recording.get(key, ())]
+
+
+def overruled(
+    verdicts: list[Verdict], starts_s: Floats, ends_s: Floats, species: Integers
+) -> Flags:
+    """Which of a recording's detections a person has found wrong."""
+    wrong = np.zeros(len(species), bool)
+    for each in verdicts:
+        if each.verdict != RIGHT:
+            is_meant = (species == each.species) | (each.verdict == NOCALL)
+            wrong |= is_meant & overlapping(starts_s, ends_s, each.start_s, each.end_s)
+    return wrong

@@ -1,0 +1,195 @@
+"""Which species were at which site on which days, by the model and by a person's verdicts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING, TextIO
+
+import numpy as np
+
+from birdnd.arrays import Flags, Integers, places_of
+from birdnd.audio.timeline import read_timeline
+from birdnd.decision.rule import looked_for
+from birdnd.errors import counted, some_of
+from birdnd.figures import figure
+from birdnd.formats.detections import CsvWriter, Recording
+from birdnd.formats.verdicts import RIGHT
+from birdnd.inference.window_calls import WindowCalls
+from birdnd.report.clocks import clock_hours, credible_days
+from birdnd.results.checked import Checked, overruled
+from birdnd.values import SpeciesName
+
+if TYPE_CHECKING:
+    from birdnd.results.folder import ResultsFolder
+
+# As R reads a missing value.
+MISSING = "NA"
+UNDATED = 0
+
+
+@dataclass
+class _Day:
+    """At one site. Species are positions among the model's."""
+
+    recorded_ms: int = 0
+    sought: Flags | None = None
+    detections: Counter[int] = field(default_factory=Counter)
+    best_scores: dict[int, float] = field(default_factory=dict)
+    confirmed: set[int] = field(default_factory=set)
+
+    @property
+    def found(self) -> set[int]:
+        return self.detections.keys() | self.confirmed
+
+
+class History:
+    """It is given each recording's windows in order, and then told that the recording is over."""
+
+    def __init__(self, results: ResultsFolder) -> None:
+        self._results, self._info = results, results.model.info
+        self._checked = Checked(results.settings.review.folder, self._info)
+        self._sought = looked_for(results.decision)
+        self._sites: dict[str, dict[int, _Day]] = {
+            site.name: defaultdict(_Day) for site in results.locations.sites
+        }
+        self._verdicts_used = self._undated = 0
+        self._silent: list[str] = []
+        self._start_recording()
+
+    def _start_recording(self) -> None:
+        self._covered_ms, self._has_sound = 0, False
+        self._recorded_ms: Counter[int] = Counter()
+
+    def _days_at(self, recording: Recording) -> dict[int, _Day]:
+        return self._sites.setdefault(recording.site or self._results.title, defaultdict(_Day))
+
+    def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
+        starts, ends = windows.starts_ms, windows.ends_ms
+        if not len(starts):
+            return
+        day_of = _day_numbers(recording, starts)
+        # Where windows overlap, each adds only its new part.
+        added_ms = np.diff(ends, prepend=self._covered_ms)
+        for number in np.unique(day_of).tolist():
+            self._recorded_ms[number] += int(added_ms[day_of == number].sum())
+        self._covered_ms = int(ends[-1])
+        self._has_sound |= windows.has_sound
+        rows, species = places_of(windows.calls)
+        verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
+        stands = ~overruled(verdicts, starts[rows] / 1000, ends[rows] / 1000, species)
+        days = self._days_at(recording)
+        standing = (each[stands].tolist() for each in (day_of[rows], species, windows.call_scores))
+        for number, each, score in zip(*standing, strict=True):
+            day = days[number]
+            day.detections[each] += 1
+            day.best_scores[each] = max(score, day.best_scores.get(each, 0))
+
+    def end(self, recording: Recording) -> None:
+        days = self._days_at(recording)
+        # A dead microphone shows no absence, but a triggered recorder listened all the time.
+        if recording.length and not (self._has_sound or len(read_timeline(recording.path).true)):
+            self._silent.append(recording.name)
+            self._recorded_ms = Counter(dict.fromkeys(self._recorded_ms, 0))
+        expected = self._results.locations.expected(recording.name)
+        sought = expected.species if expected else self._sought
+        for number, recorded_ms in self._recorded_ms.items():
+            day = days[number]
+            day.recorded_ms += recorded_ms
+            if recorded_ms:
+                day.sought = sought if day.sought is None else day.sought | sought
+        if recording.start_time and not recording.length:
+            days.setdefault(recording.start_time.toordinal(), _Day())
+        verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
+        for each in verdicts:
+            if each.verdict == RIGHT and each.species is not None:
+                (number,) = _day_numbers(recording, np.array([round(1000 * each.start_s)]))
+                days[int(number)].confirmed.add(each.species)
+        self._verdicts_used += len(verdicts)
+        self._undated += bool(recording.length and not recording.start_time)
+        self._start_recording()
+
+    def _species(self) -> list[int]:
+        """Of a published model's thousands, those that were found or asked for."""
+        found = {
+            each for days in self._sites.values() for day in days.values() for each in day.found
+        }
+        if not self._info.untrained or self._results.choices.species:
+            found |= set(np.flatnonzero(self._sought).tolist())
+        return sorted(found, key=self._info.species.__getitem__)
+
+    def _dated(self) -> set[int]:
+        return {number for days in self._sites.values() for number in days} - {UNDATED}
+
+    def write_days(self, file: TextIO) -> None:
+        header = ["site", "date", "species", "detected", "confirmed", "detections", "best_score"]
+        table = CsvWriter(file, [*header, "recorded_minutes"])
+        species, numbers = self._species(), credible_days(self._dated())
+        for site, days in sorted(self._sites.items()):
+            for number in range(numbers[0], numbers[-1] + 1) if numbers else ():
+                day, when = days.get(number, _Day()), date.fromordinal(number).isoformat()
+                minutes = round(day.recorded_ms / 60_000, 2)
+                for each, cells in zip(species, self._cells(day, species), strict=True):
+                    table.row(site, when, self._info.species[each], *cells, minutes)
+
+    def _cells(self, day: _Day, species: list[int]) -> Iterator[tuple[object, ...]]:
+        found = day.found
+        for each in species:
+            if each in found:
+                best = _score(day.best_scores.get(each))
+                yield 1, int(each in day.confirmed), day.detections[each], best
+            elif day.sought is not None and day.sought[each] and self._sought[each]:
+                yield 0, 0, 0, MISSING
+            else:
+                yield (MISSING,) * 4
+
+    def write_species(self, file: TextIO) -> None:
+        header = ["site", "species", "common_name", "scientific_name", "confirmed", "detections"]
+        table = CsvWriter(file, [*header, "best_score", "days", "first_date", "last_date"])
+        for site, days in sorted(self._sites.items()):
+            found_on = defaultdict(list)
+            for number, day in sorted(days.items()):
+                for each in day.found:
+                    found_on[each].append(number)
+            for each in sorted(found_on, key=self._info.species.__getitem__):
+                label, own = self._info.species[each], [days[n] for n in found_on[each]]
+                dates = [date.fromordinal(n).isoformat() for n in found_on[each] if n != UNDATED]
+                scores = [day.best_scores[each] for day in own if each in day.best_scores]
+                table.row(
+                    *(site, label, *self._info.names.get(label, SpeciesName("", ""))),
+                    int(any(each in day.confirmed for day in own)),
+                    sum(day.detections[each] for day in own),
+                    _score(max(scores, default=None)),
+                    *(len(dates), min(dates, default=MISSING), max(dates, default=MISSING)),
+                )
+
+    def notes(self) -> list[str]:
+        folder, dated = self._results.settings.review.folder, self._dated()
+        notes = [
+            f"The history follows {counted(self._verdicts_used, 'verdict')} from {folder}."
+            if self._verdicts_used
+            else f"The history rests on the model alone: {folder} has no verdicts on these files."
+        ]
+        if self._undated:
+            notes.append(
+                f"It leaves out {counted(self._undated, 'recording')} without a date. "
+                "species_by_site.csv has their birds."
+            )
+        if far := len(dated) - len(credible_days(dated)):
+            notes.append(f"It leaves out {counted(far, 'day')} over ten years from the rest.")
+        if self._silent:
+            notes.append(f"Silent files count as not recorded: {some_of(self._silent, 3)}.")
+        if empty := sorted(site for site, days in self._sites.items() if not days):
+            notes.append(f"Nothing was recorded at {some_of(empty)}.")
+        return notes
+
+
+def _score(score: float | None) -> str:
+    return MISSING if score is None else figure(score, ".4f")
+
+
+def _day_numbers(recording: Recording, offsets_ms: Integers) -> Integers:
+    """The local day at each offset, as an ordinal."""
+    if not recording.start_time:
+        return np.full(len(offsets_ms), UNDATED)
+    return recording.start_time.toordinal() + clock_hours(recording, offsets_ms) // 24

@@ -191,6 +191,7 @@ class PredictSettings(Region):
     merge: bool
     merge_gap_s: NonNegative
     removed: bool
+    embeddings: bool
     timezone: str | None
     time_from: Literal["header", "name"]
 
@@ -198,6 +199,20 @@ class PredictSettings(Region):
     def _job_exists(self) -> Self:
         if self.job is not None and self.job >= self.jobs:
             raise ValueError(f"predict.job counts from 0, so predict.jobs must be above {self.job}")
+        return self
+
+
+class SearchSettings(Frozen):
+    """`start_s` and `end_s` are a stretch of the example."""
+
+    start_s: Annotated[float, Field(ge=0, le=1e7)]
+    end_s: Positive | None
+    matches: Annotated[Count, Field(le=100_000)]
+
+    @model_validator(mode="after")
+    def _is_a_stretch(self) -> Self:
+        if self.end_s is not None and self.end_s <= self.start_s:
+            raise ValueError("search.end_s must lie after search.start_s")
         return self
 
 
@@ -238,6 +253,7 @@ class Settings(HasEncoder):
     gate: GateSettings
     tune: TuneSettings
     predict: PredictSettings
+    search: SearchSettings
     submission: SubmissionSettings
     report: ReportSettings
     review: ReviewSettings
@@ -250,6 +266,7 @@ class Settings(HasEncoder):
     results: Location | None
     labels: Location | None
     sites: Location | None
+    like: Location | None
     group: str | None
     seed: Index
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]

@@ -27,6 +27,7 @@ input: null
 results: null
 labels: null
 sites: null
+like: null
 group: null
 seed: 0
 device: auto
@@ -116,8 +117,14 @@ predict:
   merge: false
   merge_gap_s: 0
   removed: false
+  embeddings: false
   timezone: null
   time_from: header
+
+search:
+  start_s: 0
+  end_s: null
+  matches: 100
 
 submission:
   format: null

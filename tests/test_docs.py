@@ -59,6 +59,7 @@ def examples(data, experiment, model, monkeypatch):
     for folder in ("annotated", "tables"):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, "a.txt").write_text("0\t5\triser\n")
+    write_audio("wren.wav", songs("riser"))
     Path("sites.csv").write_text("path,site\n*,Fen\n")
 
 
@@ -121,6 +122,8 @@ def check_results(words, keys, said):
         assert list(rows) == list(read_csv("data/test.csv").row_id)
     elif "predict.job" in keys:
         assert (out / "results/cards/.jobs" / keys["predict.job"]).is_dir()
+    elif words[0] == "search":
+        assert len(read_csv(out / "results/cards/matches.csv")) == 5
     elif words[0] == "predict":
         results = Path(keys.get("results", out / "results/cards"))
         assert list(read_csv(results / "files.csv").status) == ["ok"]

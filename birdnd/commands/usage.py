@@ -39,6 +39,10 @@ KEYS = {
     "models=A,B": "the experiments to put together",
     "input=PATH": "a recording, or a folder tree of them",
     "results=DIR": "where detections go; by default under out",
+    "like=PATH": "an example of the call, or a folder of them",
+    "search.start_s=0": "where the call begins in the example",
+    "search.end_s=SECONDS": "where it ends",
+    "search.matches=100": "how many windows to list",
     "sites=TABLE": "each folder's site, latitude, longitude and time zone",
     "predict.formats=LIST": "any of history,raven,audacity,kaleidoscope,birdnet,parquet; or none",
     "predict.timezone=ZONE": "local time, such as Europe/Paris or UTC-7",
@@ -117,6 +121,14 @@ COMMANDS = {
             "submission.",
             "device",
         ),
+    ),
+    "search": Command(
+        "Find the windows that sound most like an example",
+        (
+            "search input=cards like=wren.wav model=birdnet",
+            "search input=cards like=cards/dawn.wav search.start_s=61 search.end_s=64",
+        ),
+        ("input", "like", "search.", "results", "sites", "out", "model=", "device"),
     ),
     "evaluate": Command(
         "Score the model against labels",

@@ -34,7 +34,7 @@ TEXT_KEYS = frozenset(
     | {"out", "cache", "model", "submission.path", "input", "results", "labels", "group"}
     | {"predict.species", "predict.thresholds", "teacher.file", "teacher.output"}
     | {"data.reviewed", "review.folder", "export.path", "data.label_column", "predict.timezone"}
-    | {"backbone.output", "sites"}
+    | {"backbone.output", "sites", "like"}
 )
 
 

@@ -84,6 +84,12 @@ class Experiment:
         shares = (job.giving({"predict.job": n}) for job in jobs for n in range(job.predict.jobs))
         return self._do(predict, jobs, launched=shares, any_model=True)
 
+    def search(self, *overrides: str) -> Path:
+        """In `input=`, for the sound of `like=`. Returns matches.csv."""
+        from birdnd.experiment.search import search
+
+        return self._do(search, self._jobs_with(overrides), any_model=True)
+
     def submit(self, *overrides: str) -> Path:
         """As `predict --submission`. Returns the file."""
         from birdnd.experiment.submit import submit

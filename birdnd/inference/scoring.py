@@ -100,8 +100,11 @@ def score_pieces(
     ahead = SAMPLES_AHEAD if engine.needs_samples or engine.info.waveform else DECODED_AHEAD
     batches = _batched(in_parallel(decode, streams, ahead), engine.batch_size)
     for batch, scored in _scored(engine, batches, embed):
+        numbers = len(engine.info.species)
+        if scored and scored.embeddings is not None:
+            numbers = max(numbers, scored.embeddings.shape[1])
         for row, stream in enumerate(batch.owners):
-            if len(rows[stream.path]) * len(engine.info.species) >= PIECE_SCORES:
+            if len(rows[stream.path]) * numbers >= PIECE_SCORES:
                 yield piece(stream, is_last=False)
             rows[stream.path].append(tuple(each[row] for each in scored or () if each is not None))
         for stream in batch.ended:

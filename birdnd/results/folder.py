@@ -15,6 +15,7 @@ from birdnd.audio.files import folder_of, named_recordings
 from birdnd.audio.timeline import read_timeline
 from birdnd.decision.rule import Decision, detectors_needed
 from birdnd.errors import InputError, counted
+from birdnd.formats.detections import Recording
 from birdnd.inference.engine import Engine
 from birdnd.inference.scores import FileFacts
 from birdnd.inference.scoring import score_pieces
@@ -58,7 +59,8 @@ class ResultsFolder:
         self.base = folder_of(source)
         self.paths = named_recordings(source, recordings)
         self.hop_frames = model.info.encoder.grid.hop_frames(settings.predict.overlap_s)
-        self.path = results_path(settings, source)
+        self.hop_s = self.hop_frames * model.info.encoder.grid.frame_s
+        self.path, self._embeds = results_path(settings, source), choices.embeddings
         self.stamps: dict[str, str] = {}
         self.choices, self.title = choices, source.resolve().name
         self.locations = Locations(self.paths, self.base, settings.sites, model.info, choices)
@@ -87,14 +89,24 @@ class ResultsFolder:
     def update(self) -> None:
         """Score the recordings that are new, changed or lacking."""
         self._take_stock(self.store)
+        self._settle_embeddings()
         for folder in sorted((self.path / JOBS).glob("*")):
             self._merge(folder, self.store)
         self._score(self._lacking(self.store, self.paths), self.store)
 
+    def facts(self, name: str) -> FileFacts:
+        facts = self.store.facts(name, self.paths[name])
+        assert facts
+        return facts
+
+    def recording(self, name: str) -> Recording:
+        file = self.facts(name)
+        facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
+        return Recording(file.path, name, *facts, *self.locations.origins[name])
+
     def files(self) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
-        for name, path in self.paths.items():
-            facts = self.store.facts(name, path)
-            assert facts
+        for name in self.paths:
+            facts = self.facts(name)
             pieces = self.store.pieces(name, facts)
             rule = self.model.info, self.decision, self.hop_frames, self.locations.expected(name)
             yield name, facts, piece_by_piece(pieces, *rule)
@@ -103,6 +115,7 @@ class ResultsFolder:
         """Score one job's recordings into a store of its own, for `update` to merge."""
         with self.opened():
             self._take_stock(self.store)
+            self._settle_embeddings()
             share = self._lacking(self.store, list(self.paths)[job::jobs])
         with self._store_in(self.path / JOBS / str(job)) as store:
             stored = store.identities()
@@ -110,6 +123,13 @@ class ResultsFolder:
                 name for name in share if name in stored and stored[name].stamp != self.stamps[name]
             )
             self._score(self._lacking(store, share), store)
+
+    def _settle_embeddings(self) -> None:
+        """A folder that has embeddings keeps them up, unless the user says otherwise."""
+        if "predict.embeddings" not in self.settings.given:
+            self._embeds = self.store.has_embeddings()
+        elif not self._embeds:
+            self.store.forget_embeddings()
 
     def _store_in(self, folder: Path) -> AbstractContextManager[ScoreStore]:
         info, channel = self.model.info, self.settings.predict.channel
@@ -164,6 +184,8 @@ class ResultsFolder:
                 if facts and file_stamp(facts.path) == identity.stamp:
                     for piece in share.pieces(name, facts):
                         store.put(name, piece)
+                    for embedded in share.embeddings([name]):
+                        store.put_embedded(embedded)
                     store.finish(name, identity, facts)
             store.commit()
         if all_taken:
@@ -177,6 +199,8 @@ class ResultsFolder:
         """Also if a failure may have passed, or the rule needs a detector that skipped it."""
         facts, info = store.facts(name, self.paths[name]), self.model.info
         if not facts or not facts.length or facts.damage.startswith(STOPPED_EARLY):
+            return True
+        if self._embeds and not store.embedded_among([name]):
             return True
         # Format 1 misread the times of these.
         if of_format_1 and (facts.damage or read_timeline(facts.path)):
@@ -200,14 +224,14 @@ class ResultsFolder:
         say(f"Scoring {of_all}{counted(len(self.paths), 'recording')}")
         choices = self.choices
         if self.model.info.untrained and not self._sparse:
-            per_hour = 3600 / (self.hop_frames * self.model.info.encoder.grid.frame_s)
+            per_hour = 3600 / self.hop_s
             megabytes = 4 * len(self.model.info.species) * per_hour / 1e6
             say(f"This needs even the lowest scores, so it stores {megabytes:,.0f} MB an hour.")
         engine = Engine(self.model, self.decision, self.settings.device, choices.engine)
         name_of = {self.paths[name]: name for name in names}
         streams = [AudioStream(path, choices.channel) for path in name_of]
         with progress_bar("Predicting", len(names)) as advance:
-            for piece in score_pieces(engine, streams, self.hop_frames):
+            for piece in score_pieces(engine, streams, self.hop_frames, self._embeds):
                 name = name_of[piece.path]
                 store.put(name, piece)
                 if piece.is_last:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from birdnd.decision.rule import Decision, probability
-from birdnd.formats.detections import SCORES_NAME, Recording
+from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.window_calls import merge_events
 from birdnd.models.model_file import ModelInfo
 from birdnd.models.published import PublishedInfo
@@ -149,8 +149,7 @@ def _write_tables(
     with ExitStack() as stack:
         outputs = [each(staging, results, stack) for each in _outputs(choices)]
         for name, file, pieces in results.files():
-            facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
-            recording = Recording(file.path, name, *facts, *results.locations.origins[name])
+            recording = results.recording(name)
             report.add(recording)
             if left_out and file.length and (expected := results.locations.expected(name)):
                 left_out.add(expected, is_dated=recording.start_time is not None)

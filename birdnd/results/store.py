@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from birdnd.arrays import Floats
+from birdnd.decision.rule import IMPOSSIBLE
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
 from birdnd.locks import exclusive
 from birdnd.models.model_file import ModelInfo
 from birdnd.ownership import adopt
+from birdnd.results.embeddings import Embedded
 from birdnd.results.sparse_logits import packed, unpacked
 from birdnd.storage import COMMIT_INTERVAL_S
 
@@ -38,6 +40,10 @@ SCHEMA = (
         PRIMARY KEY (file, first)
     )""",
 )
+EMBEDDINGS = """CREATE TABLE IF NOT EXISTS embeddings (
+    file INTEGER REFERENCES files ON DELETE CASCADE, first INTEGER, scales BLOB, codes BLOB,
+    PRIMARY KEY (file, first)
+)"""
 
 
 class Identity(NamedTuple):
@@ -119,6 +125,39 @@ class ScoreStore:
         self._database.execute(
             "INSERT INTO pieces VALUES (?, ?, ?, ?)", (self._unfinished[name], piece.first, *arrays)
         )
+        if piece.embeddings is not None and len(piece.logits):
+            has_sound = (piece.logits > IMPOSSIBLE).any(axis=1, keepdims=True)
+            self.put_embedded(Embedded.of(name, piece.first, piece.embeddings * has_sound))
+
+    def put_embedded(self, piece: Embedded) -> None:
+        self._database.execute(
+            "INSERT INTO embeddings VALUES (?, ?, ?, ?)",
+            (
+                self._unfinished[piece.name],
+                piece.first,
+                piece.scales.tobytes(),
+                piece.codes.tobytes(),
+            ),
+        )
+
+    def embeddings(self, names: Iterable[str]) -> Iterator[Embedded]:
+        query = f"SELECT first, scales, codes FROM embeddings WHERE file = ({_USABLE_ID})"
+        for name in names:
+            for first, scales, codes in self._database.execute(query, self._keys(name)):
+                scales, codes = np.frombuffer(scales, "<f4"), np.frombuffer(codes, np.int8)
+                yield Embedded(name, first, scales, codes.reshape(len(scales), -1))
+
+    def embedded_among(self, names: Iterable[str]) -> list[str]:
+        query = f"SELECT 1 FROM embeddings WHERE file = ({_USABLE_ID})"
+        return [
+            each for each in names if self._database.execute(query, self._keys(each)).fetchone()
+        ]
+
+    def has_embeddings(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM embeddings").fetchone())
+
+    def forget_embeddings(self) -> None:
+        self._database.execute("DELETE FROM embeddings")
 
     def finish(self, name: str, identity: Identity, facts: FileFacts) -> None:
         number = self._unfinished.pop(name)
@@ -150,6 +189,7 @@ class ScoreStore:
 
 
 _USABLE = "name = ? AND windowing IN (?, ?) AND classifier = ? AND length IS NOT NULL"
+_USABLE_ID = f"SELECT id FROM files WHERE {_USABLE}"
 
 
 def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
@@ -169,6 +209,7 @@ def open_store(
         try:
             database.execute("PRAGMA foreign_keys = ON")
             _bring_to_format(database, path)
+            database.execute(EMBEDDINGS)
             database.execute("DELETE FROM files WHERE length IS NULL")
             # Format 1 named only the whole model.
             database.execute(

@@ -1,0 +1,105 @@
+"""Windows' embeddings as a results folder keeps them, and the search among them."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birdnd.arrays import Floats
+
+LARGEST_CODE = 127
+# So many windows at a time stay in a processor's cache.
+WINDOWS_AT_ONCE = 128
+# A few windows may all hold the bird that is sought, so their mean counts as if there were this
+# many more, and they were empty.
+PRIOR_WINDOWS = 20
+# Of the mean variance. Without it, a feature that hardly ever fires would outweigh the rest.
+LEAST_VARIANCE = 0.1
+
+
+class Embedded(NamedTuple):
+    """Windows of a recording from the `first` on. `codes` [window, width] times `scales`
+    [window] are their embeddings at length 1. A silent window has a scale of 0."""
+
+    name: str
+    first: int
+    scales: Floats
+    codes: NDArray[np.int8]
+
+    @classmethod
+    def of(cls, name: str, first: int, embeddings: Floats) -> Self:
+        directions = unit(embeddings)
+        scales = np.abs(directions).max(axis=1) / LARGEST_CODE
+        codes = np.round(directions / np.where(scales, scales, 1)[:, None])
+        return cls(name, first, scales.astype("<f4"), codes.astype(np.int8))
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-30)
+
+
+class Background:
+    """What is usual in the recordings, from a `sample` of their embeddings [window, width].
+
+    Most of an embedding tells of the place and the recorder. Sounds are alike as far as they
+    depart from that in the same way.
+    """
+
+    def __init__(self, sample: Floats) -> None:
+        self.mean = sample.sum(axis=0) / np.float32(len(sample) + PRIOR_WINDOWS)
+        variance = np.square(sample - self.mean).mean(axis=0)
+        self.weights = (variance + LEAST_VARIANCE * variance.mean()) ** -0.5
+
+    def departures(self, directions: Floats) -> Floats:
+        return unit((directions - self.mean) * self.weights)
+
+    def similarities(self, stored: Embedded, queries: Floats) -> Floats:
+        """`departures` of the windows times `queries` [query, width], as [window, query].
+
+        Multiplied out, so that the codes are gone through as few times as can be.
+        """
+        squared = np.square(self.weights)
+        factors = np.vstack([queries * self.weights, self.mean * squared], dtype=np.float32)
+        products = np.empty((len(stored.codes), len(factors)), np.float32)
+        squares = np.empty(len(stored.codes), np.float32)
+        for first in range(0, len(squares), WINDOWS_AT_ONCE):
+            part = slice(first, first + WINDOWS_AT_ONCE)
+            codes = stored.codes[part].astype(np.float32)
+            products[part] = np.transpose([codes @ each for each in factors])
+            squares[part] = np.square(codes, out=codes) @ squared
+        products *= stored.scales[:, None]
+        offsets = factors @ self.mean
+        lengths = np.sqrt(squares * np.square(stored.scales) - 2 * products[:, -1] + offsets[-1])
+        return (products[:, :-1] - offsets[:-1]) / lengths[:, None]
+
+
+class Match(NamedTuple):
+    """`query` is the position of the one that it is most like."""
+
+    similarity: float
+    name: str
+    window: int
+    query: int
+
+
+def best_matches(
+    stored: Iterable[Embedded], background: Background, queries: Floats, count: int
+) -> list[Match]:
+    """Best first. Memory does not grow with the number of windows."""
+    kept: list[Match] = []
+    least = -np.inf
+    for piece in stored:
+        kept += _matches(piece, background.similarities(piece, queries), least)
+        if len(kept) > 2 * count:
+            kept = sorted(kept, reverse=True)[:count]
+            least = kept[-1].similarity
+    return sorted(kept, reverse=True)[:count]
+
+
+def _matches(piece: Embedded, similarities: Floats, least: float) -> Iterator[Match]:
+    best = similarities.max(axis=1)
+    for row in np.flatnonzero((best >= least) & (piece.scales > 0)).tolist():
+        yield Match(
+            float(best[row]), piece.name, piece.first + row, int(similarities[row].argmax())
+        )

@@ -17,6 +17,9 @@ from onnx import helper
 
 import birdnd as api
 from birdnd.cli import main
+from birdnd.config.resolving import settings_for
+from birdnd.corpus.building import build_dataset
+from birdnd.corpus.sources import list_sources
 from birdnd.encoders.mel.encoder import MelEncoder
 from birdnd.errors import InputError
 from birdnd.experiment import compare
@@ -31,8 +34,9 @@ from birdnd.runs.gates import Gate
 from birdnd.runtime import open_session
 from birdnd.training import views
 from birdnd.training.embedding import Embeddings, shared_embeddings
+from birdnd.training.validation_rows import plan_rows
 from tests import small_birdnet
-from tests.support import SMALL_MEL, noise, read_csv, tone, write_audio
+from tests.support import SMALL_MEL, altered, noise, read_csv, tone, write_audio
 from tests.test_docs import REPOSITORY, follow
 
 OUT = Path("outputs/default")
@@ -228,6 +232,14 @@ def test_compare_gives_a_second_opinion_only_the_candidates_too(on_birdnet, monk
     api.Experiment("gate.rule=soft").compare()
     ((_, tuned, _),) = entries[-1].rows
     assert tuned.decision.unheard is not None
+
+
+def test_half_of_a_close_birds_validation_stays_plain_on_a_frozen_backbone(on_birdnet):
+    settings = settings_for(f"out={on_birdnet / OUT}", "backbone=birdnet")
+    dataset, _ = build_dataset(settings, list_sources(settings))
+    activity = [np.full_like(each, 9) for each in dataset.audio.activity]
+    rows = plan_rows(altered(dataset.fold_turns()[0], "audio", activity=activity), alone=False)
+    assert rows.groupby("version").faint_db.max().tolist() == [0, 20]
 
 
 def test_runs_are_named_by_their_frozen_backbone(on_birdnet):

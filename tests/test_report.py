@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import re
 import shutil
@@ -9,15 +11,28 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from birdnd.audio.excerpts import Place, read_excerpt
+from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.evaluation.comparison import Comparison
 from birdnd.figures import figure
-from birdnd.formats.detections import Recording
+from birdnd.formats.detections import Detection, Recording
 from birdnd.report import field_page as field
 from birdnd.report.clocks import clock_hours
-from tests.support import QUICK, decode, encode, read_csv, runs_in, settings_of, songs, write_audio
+from birdnd.report.media import media_of
+from tests.support import (
+    QUICK,
+    decode,
+    encode,
+    read_csv,
+    runs_in,
+    settings_of,
+    songs,
+    tone,
+    write_audio,
+)
 
 CHROMIUM = shutil.which("chromium")
 AWKWARD = '=site <b>é, "x"/20240501_063000.wav'
@@ -267,7 +282,54 @@ def test_names_stay_text_and_the_pages_fit_a_phone(birdnd, predict, cards, exper
 
 def test_a_report_can_do_without_clips(predict, cards):
     predict("report.clips=0", status=3)
-    assert "data:audio" not in Path("found/report.html").read_text()
+    page = Path("found/report.html").read_text()
+    assert (
+        "data:audio" not in page and str(Path.cwd()) not in page and "Before you share" not in page
+    )
+    assert "Best detections" in page and "2024-05-01 06:30:" in page
+
+
+def test_the_report_counts_as_the_table_does_by_site_and_hour(predict, visit):
+    write_audio("cards/fen/20240501_055950.wav", songs("riser", "riser", None, "riser", None, None))
+    write_audio("cards/wood/20240501_070000.wav", songs(None, None))
+    assert len(predict("predict.merge=true", "predict.species=riser")[0]) == 2
+    page = visit("found/report.html")
+    assert "from 2 sites, the model detected 1 species" in page.inner_text(".answer")
+    assert re.search(
+        r"fen\t30 seconds\t.* \(2\)\s+wood\t10 seconds\tnone", page.inner_text(".wraps")
+    )
+    # Two in the day's 40 seconds, and one in the ten seconds before six.
+    assert page.locator(".peak").all_inner_texts()[2:] == ["180 an hour", "360 an hour"]
+    assert "Before you share" in page.inner_text("footer")
+
+
+def test_a_tone_lies_at_its_frequency_on_the_axis():
+    place = Place(write_audio("a.wav", tone(1, hertz=4000) * np.hanning(32_000) ** 40), "", 0, 1)
+    for encoder in settings_of().mel, WaveformEncoder.hearing(16_000, 3):
+        media = media_of([place], encoder, None)[place]
+        picture = Image.open(io.BytesIO(base64.b64decode(media.picture.partition(",")[2])))
+        brightness = np.asarray(picture.convert("L"), float).sum(axis=1)[::-1]
+        assert brightness.argmax() / len(brightness) == pytest.approx(
+            dict(media.ticks)[4], abs=0.02
+        )
+
+
+def test_an_evaluation_says_what_it_found_and_how_the_gate_compares(birdnd, experiment, visit):
+    def row_f1(*keys):
+        birdnd("evaluate", "report.clips=0", "tune.objective=fixed", *keys)
+        return f"{json.loads((experiment / 'metrics.json').read_text())['row_f1']:.3f}"
+
+    without = row_f1("gate.rule=none")
+    for rule in ("soft", "any"):
+        gated = row_f1(f"gate.rule={rule}")
+        page = visit(experiment / "report.html")
+        assert f"{gated} with it and {without} without" in page.inner_text("body")
+    assert "did harm" in page.inner_text("body") and "of the birds" in page.inner_text(".answer")
+    assert re.search(r"Removed wrongly 4 of \d+", page.inner_text("body"))
+    for is_descending in (False, True):
+        page.click(".sorts th >> text=Rows")
+        rows = list(map(int, page.locator(".sorts td:nth-child(2)").all_inner_texts()))
+        assert rows == sorted(rows, reverse=is_descending) and len(set(rows)) > 1
 
 
 @pytest.mark.parametrize(
@@ -290,7 +352,7 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
     for day, own in enumerate(scores.reshape(20, -1), 1):
         began = datetime(2024, 5, day, 23)
         recording = Recording(Path("gone"), "gone", "ok", "", 1, 1, 7_200_000, began, "")
-        report.add(recording)
+        report.add(recording, [Detection(each, each, "b", 1, "", "") for each in starts])
         for piece in np.split(np.arange(1440), [1, 500]):
             spans = starts[piece], starts[piece] + 5000
             report.add_windows(
@@ -317,7 +379,7 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
 
 def comparison_of(truth, calls):
     places = [Place(Path(), f"{row // 2:04}", 0, 5) for row in range(len(truth))]
-    return Comparison(calls, calls, 1.0 * calls, None, places, truth, ["a", "b"])
+    return Comparison(calls, calls, 1.0 * calls, 1.0 * calls, None, places, truth, ["a", "b"])
 
 
 def test_confusions_pair_what_was_missed_with_what_was_called():

@@ -8,11 +8,13 @@ import numpy as np
 
 from birdnd.arrays import Flags
 from birdnd.inference.window_calls import RowScores
-from birdnd.metrics import share, species_rankings, summarise
+from birdnd.metrics import row_f1, share, species_rankings, summarise
 from birdnd.values import NOCALL
 
 WITHOUT_NEGATIVES = ("species", "rows", "recall")
 JACKKNIFE_BLOCKS = 20
+# Any longer row is a whole recording.
+LONGEST_ROW_S = 10
 # Past this many scores, fewer blocks keep the report quick.
 MANY_SCORES, FEWEST_BLOCKS = 1_000_000, 6
 
@@ -49,6 +51,12 @@ class Comparison(RowScores):
 
     def summary(self) -> dict[str, float | None]:
         return self._measured(summarise(self.truth, self.calls, self.scores))
+
+    def f1_without_gate(self, thresholds: Mapping[str, float], has_whole: bool) -> float:
+        """At those scores. If the model `has_whole` thresholds, long rows keep those."""
+        calls = self.own_scores > [thresholds.get(label, 1) for label in self.species]
+        is_whole = np.array([[each.end_s - each.start_s > LONGEST_ROW_S] for each in self.places])
+        return float(row_f1(self.truth, np.where(is_whole & has_whole, self.ungated, calls)).mean())
 
     def _measured(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -115,5 +123,6 @@ def align(
         row[[column[name] for name in names]] = True
     spare = [(0, 0), (0, len(unknown))]
     calls, ungated = np.pad(predicted.calls, spare), np.pad(predicted.ungated, spare)
-    wider = calls, ungated, np.pad(predicted.scores, spare), predicted.outlier, predicted.places
+    scores = np.pad(predicted.scores, spare), np.pad(predicted.own_scores, spare)
+    wider = calls, ungated, *scores, predicted.outlier, predicted.places
     return Comparison(*wider, truth, list(column), **facts)

@@ -1,6 +1,8 @@
 """Rank the training recordings by how likely their label is wrong."""
 
+from collections.abc import Hashable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,8 @@ from birdnd.training.planning import plan_classifier
 from birdnd.values import shown_names
 
 ROWS_SHOWN, CLIPS = 10, 24
+# To score a little higher than the label is no reason to doubt it.
+DOUBTED_SCORE = 0.9
 
 
 def audit(jobs: Jobs) -> Done[pd.DataFrame]:
@@ -54,27 +58,22 @@ def audit(jobs: Jobs) -> Done[pd.DataFrame]:
 
 def _write_page(path: Path, settings: Settings, dataset: Dataset, table: pd.DataFrame) -> None:
     names = shown_names(dataset.species, dataset.names)
-    count = CLIPS if settings.report.clips is None else settings.report.clips
+    count = settings.report.clips or CLIPS
 
-    def cards(rows: pd.DataFrame) -> list[Card]:
-        return [
-            Card(
-                Place(
-                    dataset.clips[row["clip"]].path,
-                    row["file"],
-                    row["start_s"],
-                    row["start_s"] + dataset.grid.window_s,
-                ),
-                row["suggested"],
-                row["suggested_score"],
-                (row["label"],),
-            )
-            for row in rows[:count].to_dict("records")
-        ]
+    def card(row: Mapping[Hashable, Any], column: str, start_s: float) -> Card:
+        path, end_s = dataset.clips[row["clip"]].path, start_s + dataset.grid.window_s
+        place = Place(path, row["file"], start_s, end_s)
+        return Card(place, row[column], row[f"{column}_score"], (row["label"],))
 
-    doubted = table[(table.suggested_score > table.label_score) & (table.missing == "")]
+    is_contradicted = (table.suggested_score > DOUBTED_SCORE) & (table.label_score < 0.5)
+    doubted = table[is_contradicted & (table.missing == "")]
     lacking = table[table.missing != ""].sort_values("suggested_score", ascending=False)
-    wrong, missing = cards(doubted), cards(lacking)
+    wrong = [card(row, "suggested", row["start_s"]) for row in doubted[:count].to_dict("records")]
+    # A label may be right for another part of its recording.
+    elsewhere = doubted[:count].query("label_start_s >= 0 and label_start_s != start_s")
+    labelled = [card(row, "label", row["label_start_s"]) for row in elsewhere.to_dict("records")]
+    missing = [card(row, "suggested", row["start_s"]) for row in lacking[:count].to_dict("records")]
+    shown = wrong + labelled + missing if settings.report.clips != 0 else []
     copies = table[table.duplicate_of != ""]
     write_page(
         path,
@@ -85,10 +84,9 @@ def _write_page(path: Path, settings: Settings, dataset: Dataset, table: pd.Data
         doubted=len(doubted),
         lacking=len(lacking),
         wrong=wrong,
+        labelled=labelled,
         missing=missing,
         duplicates=copies[["file", "label", "duplicate_of"]].to_numpy().tolist(),
         names=names,
-        media=media_of(
-            [card.place for card in wrong + missing], settings.encoder, settings.data.channel
-        ),
+        media=media_of([each.place for each in shown], settings.encoder, settings.data.channel),
     )

@@ -5,12 +5,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from birdnd.audio.files import folder_of
 from birdnd.corpus.reviewed import TABLE_NAME, add_windows, as_stored, read_windows, write_windows
-from birdnd.decision.rule import Decision, probability
+from birdnd.decision.rule import Decision
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
@@ -69,8 +68,7 @@ def review(jobs: Jobs) -> Done[Path]:
         confirmed = write_confirmed(staging, windows)
         if present:
             info, decision = present.model.info, present.decision
-            scorer, scores = info.scorer(decision), probability(np.array(decision.thresholds))
-            tuned = dict(zip(info.species, scores.tolist(), strict=True))
+            scorer, tuned = info.scorer(decision), info.threshold_scores(decision)
             windows = scored_anew(windows, folder, present.model, decision, settings.device)
         else:
             scorer, tuned = latest.model, {}

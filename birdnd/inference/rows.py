@@ -81,7 +81,7 @@ def answer_rows(
     rows_by_file: dict[Path, list[Row]] = defaultdict(list)
     for row in test.rows or []:
         rows_by_file[row.path].append(row)
-    answers: dict[Row, tuple[Flags, Flags, Floats, Floats, Place]] = {}
+    answers: dict[Row, tuple[Flags, Flags, Floats, Floats, Floats, Place]] = {}
     problems, unread = {}, set()
     sampled = set(test.sample.column("row_id")) if test.sample else set()
     for file in files:
@@ -102,6 +102,7 @@ def answer_rows(
                 calls.max(axis=0, initial=False),
                 ungated.max(axis=0, initial=False),
                 windows.scores[inside].max(axis=0, initial=0),
+                windows.own_scores[inside].max(axis=0, initial=0),
                 np.fmin.reduce(file.outlier[inside], initial=np.nan),
                 Place(file.path, file.path.name, *span, bool(windows.has_voice[inside].any())),
             )
@@ -112,7 +113,8 @@ def answer_rows(
             problems[file.path] = file.damage
     rows = test.rows or [row for path in test.files for row in rows_by_file[path]]
     *columns, places = zip(*(answers[row] for row in rows), strict=True)
-    calls, ungated, scores, outlier = map(np.array, columns)
+    *by_species, outlier = map(np.array, columns)
     asked = slice(info.asked if isinstance(info, PublishedInfo) else None)
-    predicted = RowScores(calls[:, asked], ungated[:, asked], scores[:, asked], outlier, places)
+    calls, ungated, scores, own_scores = (each[:, asked] for each in by_species)
+    predicted = RowScores(calls, ungated, scores, own_scores, outlier, places)
     return AnsweredRows(rows, predicted, info.species[asked], unread, problems)

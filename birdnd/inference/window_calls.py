@@ -35,14 +35,16 @@ VOICE_LOGIT = -2.94
 
 @dataclass(frozen=True)
 class RowScores:
-    """What a model says of some stretches of audio. The first three are [row, species].
+    """What a model says of some stretches of audio. The first four are [row, species].
 
-    `ungated` are the calls before the gate took any, and `outlier` is [row, group].
+    `ungated` are the calls before the gate took any, and `own_scores` the scores before it
+    lowered any. `outlier` is [row, group].
     """
 
     calls: Flags
     ungated: Flags
     scores: Floats
+    own_scores: Floats
     outlier: Floats
     places: Sequence[Place]
 
@@ -58,13 +60,14 @@ class RowScores:
             calls=self.calls[:, kept],
             ungated=self.ungated[:, kept],
             scores=self.scores[:, kept],
+            own_scores=self.own_scores[:, kept],
         )
 
     @staticmethod
     def joined(parts: Sequence[RowScores]) -> RowScores:
         *arrays, places = zip(*(vars(part).values() for part in parts), strict=True)
-        calls, ungated, scores, outlier = map(np.concatenate, arrays)
-        return RowScores(calls, ungated, scores, outlier, list(chain(*places)))
+        calls, ungated, scores, own_scores, outlier = map(np.concatenate, arrays)
+        return RowScores(calls, ungated, scores, own_scores, outlier, list(chain(*places)))
 
 
 class WindowCalls:
@@ -126,6 +129,10 @@ class WindowCalls:
     def scores(self) -> Floats:
         return probability(self._gated)
 
+    @cached_property
+    def own_scores(self) -> Floats:
+        return self.scores if self._gated is self.logits else probability(self.logits)
+
     @property
     def call_scores(self) -> Floats:
         return probability(self._gated[self.calls])
@@ -143,7 +150,8 @@ class WindowCalls:
                 spans.tolist(), self.has_voice.tolist(), strict=True
             )
         ]
-        return RowScores(self.calls, self.ungated, self.scores, self.file.outlier, places)
+        scores = self.scores, self.own_scores
+        return RowScores(self.calls, self.ungated, *scores, self.file.outlier, places)
 
     def detections(self) -> list[Detection]:
         return [detection for _, _, detection in self._listed(self.calls, self._gated)]

@@ -16,7 +16,7 @@ from safetensors.numpy import save
 
 from birdnd.arrays import Flags
 from birdnd.audio.fingerprint import Sounds
-from birdnd.decision.rule import Decision, rule_meant
+from birdnd.decision.rule import Decision, probability, rule_meant
 from birdnd.decision.scopes import Scope, watched_groups
 from birdnd.encoders.choice import HasEncoder
 from birdnd.encoders.waveform.frozen import WaveformEncoder
@@ -139,6 +139,11 @@ class ModelInfo(HasEncoder):
         decision = self.decision(self.gate.rule, tuned_for)
         assert decision
         return decision
+
+    def threshold_scores(self, decision: Decision) -> dict[str, float]:
+        """Its thresholds from 0 to 1, by label."""
+        scores = probability(np.array(decision.thresholds)).tolist()
+        return dict(zip(self.species, scores, strict=True))
 
     def scorer(self, decision: Decision) -> str:
         """Names what produced a score. A spreadsheet takes it for no number."""

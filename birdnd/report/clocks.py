@@ -63,6 +63,18 @@ def credible_days(ordinals: Iterable[int]) -> list[int]:
     return [day for day in days if abs(day - days[len(days) // 2]) <= FURTHEST_DAYS]
 
 
+def quarter_hours(recording: Recording) -> Integers:
+    """The offsets of its start, of each quarter of an hour on the clock, and of its end."""
+    start = recording.start_time
+    assert start
+    first_ms = (
+        -(60_000 * start.minute + 1000 * start.second + start.microsecond // 1000) % QUARTER_MS
+    )
+    return np.union1d(
+        [0, recording.duration_ms], np.arange(first_ms, recording.duration_ms, QUARTER_MS)
+    )
+
+
 def clock_hours(recording: Recording, offsets_ms: Integers) -> Integers:
     """The hour on the clock at each offset, counted from the midnight before the recording."""
     start = recording.start_time

@@ -1,6 +1,7 @@
 """The report of an evaluation."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from birdnd.arrays import Flags, Floats
 from birdnd.encoders.protocol import Encoder
+from birdnd.errors import some_of
 from birdnd.evaluation.comparison import Comparison
+from birdnd.figures import figure
 from birdnd.report.media import media_of
 from birdnd.report.page import WIDTH, Card, write_page
-from birdnd.values import NOCALL
 
 CLIPS, MOST_CONFUSIONS = 8, 12
 BINS = 40
 CURVE_POINTS = 120
+# Annotations may name another bird there.
+NONE_OF_THEM = "with none of the model's species"
 
 
 class DetectorView(NamedTuple):
@@ -36,21 +40,30 @@ def write_evaluation(
     clips_each: int | None,
     channel: int | None,
     plays_voices: bool = False,
+    *,
+    thresholds: Mapping[str, float],
+    names: Mapping[str, str],
     **about: Any,
 ) -> None:
     truth, calls = comparison.truth, comparison.calls
     removed = comparison.ungated & ~calls
     # Where not every bird was labelled, a call without a label may well be right.
     absent = ~truth & comparison.is_complete
-    count = CLIPS if clips_each is None else clips_each
+    count = clips_each or CLIPS
     may_play = np.array([[plays_voices or not each.has_voice] for each in comparison.places])
-    galleries = {
-        "false": _cards(comparison, may_play & calls & absent, 1, count, encoder),
-        "missed": _cards(comparison, may_play & truth & ~calls & ~removed, -1, count, encoder),
-        "rightly": _cards(comparison, may_play & removed & absent, 1, count // 2, encoder),
-        "wrongly": _cards(comparison, may_play & removed & truth, 1, count // 2, encoder),
+    kinds = {
+        "false": (calls & absent, 1, count),
+        "missed": (truth & ~calls & ~removed, -1, count),
+        "rightly": (removed & absent, 1, count // 2),
+        "wrongly": (removed & truth, 1, count // 2),
     }
-    places = [card.place for cards in galleries.values() for card in cards]
+    galleries = {
+        kind: (_cards(comparison, may_play & chosen, sign, most, thresholds, names), chosen.sum())
+        for kind, (chosen, sign, most) in kinds.items()
+    }
+    places = [card.place for cards, _ in galleries.values() for card in cards if clips_each != 0]
+    # A row for a whole recording does not say where the error is.
+    places = [each for each in places if each.end_s - each.start_s <= 2 * encoder.grid.window_s]
     write_page(
         path,
         "evaluation",
@@ -61,32 +74,41 @@ def write_evaluation(
         histograms=[_histogram(each) for each in detectors if not np.isnan(each.outlier).all()],
         curves={name: (_thinned(values), len(values)) for name, values in losses.items()},
         galleries=galleries,
+        names=names,
         media=media_of(places, encoder, channel),
         **about,
     )
 
 
 def _cards(
-    comparison: Comparison, chosen: Flags, sign: int, count: int, encoder: Encoder
+    comparison: Comparison,
+    chosen: Flags,
+    sign: int,
+    count: int,
+    thresholds: Mapping[str, float],
+    names: Mapping[str, str],
 ) -> list[Card]:
     """The chosen pairs with the highest scores or the lowest, from different rows."""
     rows, species = np.nonzero(chosen)
-    cards: dict[int, Card] = {}
-    for position in np.argsort(-sign * comparison.scores[rows, species], kind="stable"):
-        if len(cards) == count:
-            break
-        row, place = rows[position], comparison.places[rows[position]]
-        # A row for a whole recording does not say where the error is.
-        if row not in cards and place.end_s - place.start_s <= 2 * encoder.grid.window_s:
-            labels = [
-                comparison.species[each] for each in np.flatnonzero(comparison.truth[row]).tolist()
-            ]
-            name, score = (
-                comparison.species[species[position]],
-                comparison.scores[row, species[position]],
-            )
-            cards[row] = Card(place, name, float(score), tuple(labels) or (NOCALL,))
-    return list(cards.values())
+    order = np.argsort(-sign * comparison.scores[rows, species], kind="stable")
+    firsts = np.sort(np.unique(rows[order], return_index=True)[1])[:count]
+    cards = []
+    for row, column in zip(rows[order[firsts]], species[order[firsts]], strict=True):
+        label, labels = (
+            comparison.species[column],
+            compress(comparison.species, comparison.truth[row]),
+        )
+        called = [names[each] for each in compress(comparison.species, comparison.calls[row])]
+        note = (
+            f"Threshold {figure(thresholds[label])}" if label in thresholds else "Not in the model"
+        )
+        if not comparison.calls[row, column]:
+            note += f". Called: {some_of(called) or 'nothing'}"
+        score = float(comparison.scores[row, column])
+        cards.append(
+            Card(comparison.places[row], label, score, tuple(labels) or (NONE_OF_THEM,), note)
+        )
+    return cards
 
 
 def _histogram(view: DetectorView) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The report of a field run, gathered recording by recording in bounded memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +14,9 @@ from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.encoders.protocol import Encoder
 from birdnd.errors import some_of
-from birdnd.formats.detections import Recording
-from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours, credible_days
+from birdnd.figures import length
+from birdnd.formats.detections import Detection, Recording
+from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours, credible_days, quarter_hours
 from birdnd.report.media import media_of
 from birdnd.report.page import Card, write_page
 from birdnd.report.published_summary import LeftOut
@@ -35,7 +37,7 @@ KEPT, COMPACT_AT = 500, 200_000
 # Each clip takes as long to make as half a minute of audio to score, and 50 kB.
 LEAST_CLIPS, CLIPS_PER_HOUR, MOST_CLIPS, MOST_CLIPS_EACH = 24, 6, 270, 20
 MOST_DAY_COLUMNS = 90
-MOST_PROBLEMS = 200
+MOST_ROWS, MOST_SPECIES_NAMED = 200, 30
 
 
 class SpeciesRow(NamedTuple):
@@ -47,6 +49,12 @@ class SpeciesRow(NamedTuple):
     cards: list[Card]
 
 
+@dataclass
+class _Site:
+    seconds: float = 0
+    detections: Counter[str] = field(default_factory=Counter)
+
+
 class FieldReport:
     """It counts the detections near a human voice, but plays them only with `plays_voices`."""
 
@@ -54,28 +62,53 @@ class FieldReport:
         self, species: Sequence[str], encoder: Encoder, plays_voices: bool = False
     ) -> None:
         self.species, self.encoder, self._plays_voices = species, encoder, plays_voices
+        self._positions = {label: position for position, label in enumerate(species)}
         self.withheld = 0
         self.files = 0
         self.hours = 0.0
         self.problems: list[Recording] = []
         self._clocks = Clocks()
-        self._counts = np.zeros(len(species), np.intp)
-        # Windows with a call of each species, and in the last place all windows scored.
+        self._counts: Counter[str] = Counter()
+        self._sites: dict[str, _Site] = defaultdict(_Site)
+        # Detections of each species, and in the last place the hours of audio.
         self._by_hour = np.zeros((24, len(species) + 1))
         self._by_day: dict[int, Floats] = defaultdict(lambda: np.zeros(len(species) + 1))
-        self._sources: list[Place] = []
+        self._sources: list[Recording] = []
         self._found: list[NDArray[np.void]] = [np.empty(0, FOUND)]
         self._fresh = 0
         self._rng = np.random.default_rng(0)
 
-    def add(self, recording: Recording) -> None:
-        """Once for each recording, however many pieces its windows come in."""
+    def add(self, recording: Recording, detections: Sequence[Detection] = ()) -> None:
+        """Once for each recording, with its detections as the tables have them."""
+        site, labels = self._sites[recording.site], [each.species for each in detections]
+        site.seconds += recording.duration_ms / 1000
+        site.detections.update(labels)
+        self._counts.update(labels)
+        if recording.start_time:
+            # Between these edges, the hour on the clock stays the same.
+            edges = quarter_hours(recording)
+            self._tally(
+                recording, edges[:-1], np.full(len(edges) - 1, -1), np.diff(edges) / HOUR_MS
+            )
+            starts = np.array([each.start_ms for each in detections], np.intp)
+            species = np.array([self._positions[label] for label in labels], np.intp)
+            self._tally(recording, starts, species, np.ones(len(starts)))
         self.files += 1
         self.hours += recording.duration_ms / HOUR_MS
         if recording.note:
             self.problems.append(recording)
         if recording.length:
             self._clocks.add(recording.start_time)
+
+    def _tally(
+        self, recording: Recording, offsets_ms: Integers, columns: Integers, amounts: Floats
+    ) -> None:
+        assert recording.start_time
+        hours = clock_hours(recording, offsets_ms)
+        for hour in np.unique(hours).tolist():
+            own, day = hours == hour, recording.start_time.toordinal() + hour // 24
+            for totals in self._by_hour[hour % 24], self._by_day[day]:
+                np.add.at(totals, columns[own], amounts[own])
 
     def clock_notes(self) -> list[str]:
         """Sentences on clocks that differ, and on recordings without a time."""
@@ -91,16 +124,8 @@ class FieldReport:
     ) -> None:
         """calls: [window, species]. `scores` has one for each call."""
         windows, species = places_of(calls)
-        if start := recording.start_time:
-            hours = clock_hours(recording, spans_ms[0])
-            for hour in np.unique(hours).tolist():
-                counts = np.bincount(species[hours[windows] == hour], minlength=calls.shape[1] + 1)
-                counts[-1] = (hours == hour).sum()
-                self._by_hour[hour % 24] += counts
-                self._by_day[start.toordinal() + hour // 24] += counts
         if not len(windows):
             return
-        np.add.at(self._counts, species, 1)
         found = np.empty(len(windows), FOUND)
         found["species"], found["score"], found["file"] = species, scores, len(self._sources)
         found["start"], found["end"] = (span[windows] for span in spans_ms)
@@ -108,7 +133,7 @@ class FieldReport:
         if has_voice is not None and not self._plays_voices:
             found = found[~has_voice[windows]]
             self.withheld += len(windows) - len(found)
-        self._sources.append(Place(recording.path, recording.name, 0, 0))
+        self._sources.append(recording)
         self._found.append(found)
         self._fresh += len(found)
         if self._fresh > COMPACT_AT:
@@ -135,12 +160,13 @@ class FieldReport:
         *,
         thresholds: Mapping[str, float],
         tuned: Mapping[str, float] | None = None,
+        events: bool = False,
         scorer: str = "",
         model_file: str | None = None,
         left_out: LeftOut | None = None,
         **about: Any,
     ) -> None:
-        """`thresholds` are those in force, and `tuned` the model's own.
+        """`thresholds` are those in force, and `tuned` the model's own. `events` are merged.
 
         The saved verdicts name the `scorer` and its `model_file`, for `review` to go by.
         """
@@ -148,27 +174,32 @@ class FieldReport:
             names[label] for label, own in (tuned or {}).items() if own < 1 <= thresholds[label]
         ]
         samples = self._samples()
-        order = np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)].tolist()
-        shares = self._share_out(order) if clips_each is None else dict.fromkeys(order, clips_each)
+        order = [self._positions[label] for label, _ in self._counts.most_common()]
+        # Without sound, the page still says where each species' best detection is.
+        asked = dict.fromkeys(order, clips_each or 1)
+        shares = self._share_out(order, samples) if clips_each is None else asked
         days, step, by_day = self._days()
         rows = [
             SpeciesRow(
                 label=self.species[species],
                 name=names[self.species[species]],
-                detections=int(self._counts[species]),
-                by_day=by_day[:, species] / by_day[:, -1].clip(min=1),
-                by_hour=self._by_hour[:, species] / self._by_hour[:, -1].clip(min=1),
+                detections=self._counts[self.species[species]],
+                by_day=by_day[:, species] / by_day[:, -1].clip(min=1e-9),
+                by_hour=self._by_hour[:, species] / self._by_hour[:, -1].clip(min=1e-9),
                 cards=self._cards(samples.get(species, np.empty(0, FOUND)), shares.get(species, 0)),
             )
             for species in order
         ]
-        places = [card.place for row in rows for card in row.cards]
+        places = [card.place for row in rows for card in row.cards if clips_each != 0]
         write_page(
             path,
             "field",
             report=self,
             rows=rows,
-            detections=int(self._counts.sum()),
+            detections=self._counts.total(),
+            sites=self._site_rows(names),
+            most_rows=MOST_ROWS,
+            events=events,
             media=media_of(places, self.encoder, channel),
             stamps={place.path: sound_stamp(place.path) for place in places},
             channel=channel,
@@ -183,29 +214,44 @@ class FieldReport:
             days=days,
             days_per_bar=step,
             effort=(by_day[:, -1], self._by_hour[:, -1]),
-            problems=self.problems[:MOST_PROBLEMS],
+            problems=self.problems[:MOST_ROWS],
             **about,
         )
 
-    def _share_out(self, order: Sequence[int]) -> Counter[int]:
+    def _site_rows(self, names: Mapping[str, str]) -> list[tuple[str, str, str]]:
+        rows = []
+        for name, site in sorted(self._sites.items()):
+            found = [
+                f"{names[label]} ({count:,})" for label, count in site.detections.most_common()
+            ]
+            species = some_of(found, MOST_SPECIES_NAMED) or "none"
+            rows.append((name or "no site", length(site.seconds), species))
+        return rows
+
+    def _share_out(self, order: Sequence[int], samples: Mapping[int, Sized]) -> Counter[int]:
         """Each species' best detection, and further clips in turn while the run's length pays."""
         total = np.clip(max(CLIPS_PER_HOUR * self.hours, len(order)), LEAST_CLIPS, MOST_CLIPS)
         turns = [
-            each for turn in range(MOST_CLIPS_EACH) for each in order if self._counts[each] > turn
+            each
+            for turn in range(MOST_CLIPS_EACH)
+            for each in order
+            if len(samples.get(each, ())) > turn
         ]
         return Counter(turns[: int(total)])
 
     def _cards(self, sample: NDArray[np.void], count: int) -> list[Card]:
         """Evenly spaced by rank, so that the share found right estimates the precision."""
         ranks = np.linspace(0, len(sample) - 1, min(count, len(sample))).round().astype(int)
-        return [
-            Card(
-                self._sources[file]._replace(start_s=start / 1000, end_s=end / 1000),
-                self.species[species],
-                score,
+        cards = []
+        for species, score, file, start, end, _ in sample[ranks].tolist():
+            source = self._sources[file]
+            place, time = (
+                Place(source.path, source.name, start / 1000, end / 1000),
+                source.time_at(start),
             )
-            for species, score, file, start, end, _ in sample[ranks].tolist()
-        ]
+            note = ", ".join(filter(None, (time and f"{time:%Y-%m-%d %H:%M:%S}", source.site)))
+            cards.append(Card(place, self.species[species], score, note=note))
+        return cards
 
     def _days(self) -> tuple[list[date], int, Floats]:
         """The first and last day, the days in a column, and the counts [column, species + 1]."""

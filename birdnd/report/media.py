@@ -24,10 +24,11 @@ LEAST_CONTRAST = 3.0
 
 
 class Media(NamedTuple):
-    """Data URIs."""
+    """Data URIs, and the `ticks` of the picture: a frequency in kHz and its height from 0 to 1."""
 
     picture: str
     sound: str
+    ticks: list[tuple[float, float]]
 
 
 def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> dict[Place, Media]:
@@ -41,12 +42,23 @@ def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> 
         frames = encoder.spectrogram(np.concatenate(list(encoder.frames(excerpt)))).astype(
             np.float32
         )
-        return Media(_uri("image/jpeg", _picture(frames)), _uri("audio/mpeg", as_mp3(excerpt)))
+        picture, sound = _uri("image/jpeg", _picture(frames)), _uri("audio/mpeg", as_mp3(excerpt))
+        return Media(picture, sound, ticks)
 
+    ticks = _ticks(*encoder.range_hz)
     distinct = list(dict.fromkeys(places))
     with ThreadPoolExecutor(core_count()) as pool:
         made = zip(distinct, pool.map(make, distinct), strict=True)
         return {place: media for place, media in made if media}
+
+
+def _ticks(low_hz: float, high_hz: float) -> list[tuple[float, float]]:
+    """Bands are evenly spaced in pitch, as people hear it. The top ones leave room for a label."""
+    kilohertz = 2.0 ** np.arange(-4, 9)
+    low, high, *pitches = np.log1p(np.array([low_hz, high_hz, *(1000 * kilohertz)]) / 700)
+    heights = (np.array(pitches) - low) / (high - low)
+    shown = (heights > 0.15) & (heights < 0.93)
+    return list(zip(kilohertz[shown].tolist(), heights[shown].tolist(), strict=True))[-4:]
 
 
 def _picture(frames: np.typing.NDArray[np.float32]) -> bytes:

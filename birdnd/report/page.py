@@ -11,7 +11,8 @@ import numpy as np
 
 from birdnd.arrays import Floats
 from birdnd.audio.excerpts import Place
-from birdnd.figures import figure
+from birdnd.errors import counted
+from birdnd.figures import figure, length
 from birdnd.storage import write_bytes
 
 # Charts are drawn in a box of this size, and stretched to fit.
@@ -19,12 +20,13 @@ WIDTH, HEIGHT = 1000, 100
 
 
 class Card(NamedTuple):
-    """A window to show, with what the model and the labels say of it."""
+    """A window to show, with what the model and the labels say of it, and any other `note`."""
 
     place: Place
     species: str
     score: float
     labels: tuple[str, ...] = ()
+    note: str = ""
 
 
 @cache
@@ -37,6 +39,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "clock": _clock, "bars": _bars, "line": _line}
+    environment.filters |= {"counted": counted, "audio_length": length}
     return environment
 
 

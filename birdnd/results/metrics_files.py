@@ -18,7 +18,7 @@ from birdnd.models.model_card import Accuracy
 from birdnd.models.model_file import ModelInfo
 from birdnd.ownership import publishing
 from birdnd.report.evaluation_page import DetectorView, write_evaluation
-from birdnd.report.summary import Measured
+from birdnd.report.summary import Measured, on_labels
 from birdnd.runs.run_files import run_folder
 from birdnd.settings import Settings
 from birdnd.storage import write_json
@@ -83,6 +83,12 @@ def write_metrics(
             model=settings.model.name,
             gate=decision.rule,
             metrics=metrics,
+            answer=on_labels(measured(metrics, "this audio")),
+            thresholds=info.threshold_scores(decision),
+            ungated_f1=comparison.f1_without_gate(
+                info.threshold_scores(_without_gate(info, decision)),
+                decision.whole_threshold is not None,
+            ),
             titles=_titles([metrics]),
             species=by_species,
             names=shown_names(info.species, info.names),
@@ -91,6 +97,15 @@ def write_metrics(
         )
     say(f"Wrote {folder / 'metrics.json'}, metrics_by_species.csv and {page}")
     return metrics
+
+
+def _without_gate(info: ModelInfo, decision: Decision) -> Decision:
+    """A gate comes with lower thresholds than the classifier would have alone, unless the user
+    has chosen them."""
+    for decisions in filter(None, (info.decisions, info.field_decisions)):
+        if (own := decisions.get(decision.rule)) and own.thresholds == decision.thresholds:
+            return decisions.get("none", decision)
+    return decision
 
 
 def _detector_views(

@@ -8,9 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from birdnd.decision.rule import Decision, probability
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.window_calls import merge_events
 from birdnd.models.model_file import ModelInfo
@@ -104,15 +101,11 @@ def publish(results: ResultsFolder) -> Summary:
     settings, info, decision = results.settings, results.model.info, results.decision
     choices, ranges = results.choices, results.locations.ranges
     left_out = LeftOut(info, decision, ranges) if isinstance(info, PublishedInfo) else None
-
-    def by_species(each: Decision) -> dict[str, float]:
-        return dict(zip(info.species, probability(np.array(each.thresholds)).tolist(), strict=True))
-
     tuned = info.decision(decision.rule, choices.tuned_for or "field") or decision
     facts: dict[str, Any] = {
         "scorer": info.scorer(decision),
         "gate": decision.rule,
-        "thresholds": by_species(decision),
+        "thresholds": info.threshold_scores(decision),
     }
     with publishing(results.path, series=True) as staging:
         report = FieldReport(info.species, info.encoder, settings.report.voices)
@@ -129,8 +122,9 @@ def publish(results: ResultsFolder) -> Summary:
             base=results.base.absolute(),
             model=settings.model.name,
             model_file=settings.model_origin,
-            tuned=None if left_out else by_species(tuned),
+            tuned=None if left_out else info.threshold_scores(tuned),
             left_out=left_out,
+            events=bool(choices.merge or choices.merge_gap_s),
             **facts,
         )
         origin = {"model": settings.model_origin, "weights_digest": info.weights_digest}
@@ -150,7 +144,6 @@ def _write_tables(
         outputs = [each(staging, results, stack) for each in _outputs(choices)]
         for name, file, pieces in results.files():
             recording = results.recording(name)
-            report.add(recording)
             if left_out and file.length and (expected := results.locations.expected(name)):
                 left_out.add(expected, is_dated=recording.start_time is not None)
             detections = []
@@ -166,6 +159,7 @@ def _write_tables(
                     output.add_windows(recording, windows)
             if choices.merge or choices.merge_gap_s:
                 detections = merge_events(detections, round(choices.merge_gap_s * 1000))
+            report.add(recording, detections)
             for output in outputs:
                 output.add(recording, detections)
             summary.detections.update(each.species for each in detections)

@@ -55,6 +55,9 @@ def audit_table(dataset: Dataset, out_of_fold: OutOfFoldScores) -> pd.DataFrame:
             others = np.nan_to_num(best, nan=-np.inf)
             others[listed] = -np.inf
             other = int(others.argmax())
+            if len(listed):
+                at = out_of_fold.start[windows[clip]][logits[:, listed[0]].argmax()]
+                row["label_start_s"] = dataset.start_s(clip, at)
             row |= {"label_score": probability(np.array(own)).item(), "doubt": doubts[clip]}
             if np.isfinite(others[other]):
                 start = out_of_fold.start[windows[clip]][logits[:, other].argmax()]
@@ -68,7 +71,7 @@ def audit_table(dataset: Dataset, out_of_fold: OutOfFoldScores) -> pd.DataFrame:
                     else "",
                 }
         rows.append(row)
-    table = pd.DataFrame(rows).reindex(columns=["clip", *AUDIT_COLUMNS])
+    table = pd.DataFrame(rows).reindex(columns=["clip", "label_start_s", *AUDIT_COLUMNS])
     return table.sort_values("doubt", ascending=False, kind="stable")
 
 

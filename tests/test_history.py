@@ -125,7 +125,7 @@ def test_each_site_has_its_own_clock_and_birds_and_is_remembered(predict):
         "Path;Site;Lat;Lon;Time zone",
         "card1;=Fen;52,5;3;Europe/Paris",
         "cards\\card2\\;Cape;-33,9;18;UTC-2",
-        "card2/B_*;=Fen;;;",
+        "card2/B_*;=Fen;NA;NA;NA",
         "card3;Moor;55;1;",
     )
     _, files = predict(HISTORY, "sites=sites.csv")
@@ -148,6 +148,7 @@ def test_each_site_has_its_own_clock_and_birds_and_is_remembered(predict):
         (["path,site", "b,Fen"], "no site for 1 recording: a/x.wav"),
         (["path,site", "a,Fen", "a/,Wood"], "line 3: site 'Wood' has the path of another"),
         (["path,site,tz", "a,Fen,UTC", "b,Fen,UTC+1"], "line 3: an earlier row gives Fen another"),
+        (["path,site", "a,Fen", "b,FEN"], "line 3: site 'FEN' stands above in other capitals"),
         (["site,timezone", "a,Paris"], "line 2: 'Paris' is not a time zone"),
         (["site,lat,lon", "a,52,"], "line 2: give both"),
         (["site,lat,lon", "a,52 N,3"], "line 2: lat '52 N' is not in decimal degrees"),

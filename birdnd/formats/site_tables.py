@@ -13,10 +13,16 @@ from birdnd.errors import InputError, counted, some_of
 from birdnd.formats.text import normal_text, unescape_formula
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from birdnd.formats.tables import Table
 
 PATH, SITE = ("path", "folder", "file"), ("site", "site_name", "site_id")
-LATITUDE, LONGITUDE, ZONE = ("latitude", "lat"), ("longitude", "lon", "long"), ("timezone", "tz")
+LATITUDE, LONGITUDE, ZONE = (
+    ("latitude", "lat"),
+    ("longitude", "lon", "long"),
+    ("timezone", "tz", "zone"),
+)
 
 
 class Site(NamedTuple):
@@ -77,6 +83,8 @@ def read_sites(path: Path) -> SiteTable:
     names = table.column(*SITE).map(unescape_formula)
     if names.empty:
         raise InputError(f"{path} lists no sites. Add a row for each.")
+    is_respelt = names.groupby(names.str.casefold()).transform("first") != names
+    table.refuse(is_respelt, str(names.name), "stands above in other capitals. Spell it alike")
     paths = table.optional(*PATH).map(unescape_formula)
     paths = paths.where(paths != "", names).map(_spelled)
     is_disputed = names.groupby(paths).transform("first") != names
@@ -84,7 +92,7 @@ def read_sites(path: Path) -> SiteTable:
     north, east = _degrees(table, LATITUDE, 90), _degrees(table, LONGITUDE, 180)
     zones = [
         parse_timezone(text or None, f"{path}, line {line}: {text!r}")
-        for line, text in table.optional(*ZONE).items()
+        for line, text in _given(table, ZONE).items()
     ]
     sites: dict[str, Site] = {}
     for line, row in zip(
@@ -103,10 +111,15 @@ def read_sites(path: Path) -> SiteTable:
     return SiteTable(path, {own: sites[name] for own, name in zip(paths, names, strict=True)})
 
 
+def _given(table: Table, column: tuple[str, ...]) -> pd.Series[str]:
+    """R writes NA for a blank."""
+    return table.optional(*column).replace("NA", "")
+
+
 def _degrees(table: Table, column: tuple[str, ...], most: float) -> list[float | None]:
-    text = table.optional(*column)
+    text = _given(table, column)
     degrees = text.str.replace("\N{MINUS SIGN}", "-").str.replace(",", ".").str.removesuffix("°")
-    values = degrees.where(degrees.str.fullmatch(r"[+-]?\d+(\.\d+)?")).astype(float)
+    values = degrees.where(degrees.str.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")).astype(float)
     table.refuse(
         (text != "") & ~(values.abs() <= most),
         str(text.name),

@@ -136,7 +136,7 @@ def scale_search(model: Path, work: Path) -> None:
     print("| Hours | Files | Store, MB | Seconds | Peak MiB |\n|---|---|---|---|---|")
     for hours, files in SEARCHED:
         write_noise(work / "cards", files, 1, 1000)
-        write_store(settings_for(*keys, "gate.rule=none"), work / "cards", 3600 * hours // files)
+        write_store(settings_for(*keys), work / "cards", 3600 * hours // files)
         runs = [measure(["search", *keys, f"like={work}/example"]) for _ in range(3)]
         (seconds, peak), size = sorted(runs)[1], (work / "results/scores.sqlite").stat().st_size
         print(

@@ -55,20 +55,43 @@ def test_what_was_not_recorded_is_never_absent(predict):
     record("fen/20240601_050000", TIT, None)
     record("fen/20240602_235957", None, TIT)
     record("wood/20240601_050000", None)
-    write_audio("cards/wood/20240602_050000.wav", np.zeros(3 * RATE), RATE)
+    write_audio("cards/wood/20240601_235957.wav", np.pad(calls(None), (0, 3 * RATE)), RATE)
     Path("cards/wood/20240604_050000.wav").write_text("no audio")
     record("wood/undated", ROBIN)
     predict(HISTORY, status=3)
     assert detected(TIT) == {"fen": "101-", "wood": "0---"}
     assert detected(ROBIN) == {"fen": "000-", "wood": "0---"}
     minutes = history().xs(TIT, level="species").recorded_minutes
-    assert minutes.tolist() == [0.1, 0.05, 0.05, 0, 0.05, 0, 0, 0]
+    assert minutes.tolist() == [0.1, 0.05, 0.05, 0, 0.1, 0, 0, 0]
     assert "1 recording without a date" in predict.said.out and "Silent" in predict.said.out
     listed = read_csv("found/species_by_site.csv")
     assert listed[["site", "species", "days", "last_date"]].values.tolist() == [
         ["fen", TIT, "2", "2024-06-03"],
         ["wood", ROBIN, "0", "NA"],
     ]
+
+
+def test_a_recorder_that_lost_its_clock_leaves_the_survey_whole(predict):
+    for name in ("a/20000101", "a/20000102", "a/20000103", "b/20240601"):
+        record(f"{name}_050000", TIT)
+    predict(HISTORY)
+    assert detected(TIT) == {"a": "111-", "b": "---1"}
+    assert "start 2000-01-01, 2024-06-01" in predict.said.out
+
+
+def test_the_verdicts_are_remembered_and_a_later_nocall_stands(predict, birdnd):
+    record("20240601_050000", TIT)
+    found, _ = predict(HISTORY)
+    for species, verdict, expected in ((TIT, "right", "1"), (ROBIN, "nocall", "0")):
+        found.assign(species=species, verdict=verdict).to_csv("verdicts.csv")
+        birdnd(
+            "review", "labels=verdicts.csv", "input=cards", "model=birdnet", "review.folder=mine"
+        )
+        predict(*["review.folder=mine"] * (verdict == "right"))
+        assert detected(TIT) == {"cards": expected}
+    Path("mine").rename("moved")
+    predict(status=2)
+    assert "mine, which is not there" in predict.said.err
 
 
 def test_a_triggered_recorder_listened_while_it_stored_nothing(predict):
@@ -107,7 +130,7 @@ def test_verdicts_override_the_model_and_follow_the_sound(predict, birdnd):
     Path("cards/fen").rename("cards/moor")
     predict()
     assert detected(TIT) == {"moor": "100"} and "4 verdicts" in predict.said.out
-    assert history().iloc[0][["confirmed", "detections"]].tolist() == [1, 1]
+    assert history().xs(TIT, level="species").iloc[0][["confirmed", "detections"]].tolist() == [1, 1]
     assert read_csv("found/species_by_site.csv").confirmed.tolist() == ["1"]
 
     record("moor/20240602_050000", None, TIT, None, None)
@@ -163,7 +186,7 @@ def test_a_doubtful_table_of_sites_is_refused(rows, message):
 
 
 def test_the_narrowest_row_gives_the_site():
-    table = sites("path,site", "a,1", "a/b [2],2", "a/b [2]/*y.wav,3", "S4_*,4", ".,5", ",6")
+    table = sites("path,site", "a,1", "a/b [2],2", "a/b [2]/*y.wav,3", "S4_*,4", "*,5", ",6")
     names = ["a/x.wav", "a/b [2]/x.wav", "a/b [2]/y.wav", "a/S4_1.wav", "ab/x.wav", "6/x.wav"]
     found = read_sites(table).of_recordings(names, Path("cards"))
     assert "".join(each.name for each in found.values()) == "123456"

@@ -212,7 +212,7 @@ def test_sparse_logits_keep_all_that_a_threshold_can_find(tenths, threshold):
     found = probability(logits) > threshold
     assert (found == (probability(restored) > threshold)).all()
     assert (restored[found] == logits[found]).all()
-    assert len(packed(logits)) == 8 * max((tenths >= -69).sum(), bool(logits.size))
+    assert len(packed(logits)) == 8 * (tenths >= -69).sum(axis=1).clip(min=1).sum()
 
 
 def test_clips_beside_a_voice_are_counted_and_not_played(predict):

@@ -87,6 +87,18 @@ def test_birdnet_searches_from_python(monkeypatch):
     ]
 
 
+def test_a_search_keeps_what_the_folders_other_outputs_need(birdnd, search, predict, monkeypatch):
+    small_birdnet.publish(monkeypatch)
+    tone_birdnet.install()
+    birdnet = "predict", "input=cards", "results=found", "model=birdnet"
+    predict()
+    birdnd(*birdnet, "predict.formats=parquet")
+    search("model=birdnet")
+    assert "up to date" in birdnd(*birdnet).out
+    predict()
+    assert "up to date" in predict.said.out
+
+
 def test_what_cannot_be_searched_is_named(search, monkeypatch):
     def refusal(*keys):
         search(*keys, status=2)

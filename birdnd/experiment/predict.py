@@ -17,7 +17,8 @@ from birdnd.results.publish import (
     output_choices,
     output_names,
     publish,
-    with_former_sites,
+    require_verdicts,
+    with_former_tables,
 )
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_sweep, show_table, warn, warn_of_files
@@ -45,8 +46,9 @@ def _predict(settings: Settings, source: Path) -> Summary:
     parse_timezone(settings.predict.timezone)
     recordings = require_audio(source, "input")
     model, decision = open_model(settings)
-    settings = with_former_sites(settings, results_path(settings, source))
+    settings = with_former_tables(settings, results_path(settings, source))
     choices = output_choices(settings, results_path(settings, source), model.info)
+    require_verdicts(settings, choices)
     results = ResultsFolder(
         settings, source, recordings, model, decision, choices, needs_every_score(choices)
     )

@@ -14,7 +14,7 @@ from birdnd.models.model_file import Model
 from birdnd.ownership import publishing_file, require_own
 from birdnd.results.folder import ResultsFolder, results_path
 from birdnd.results.matches import MATCHES_NAME, write_matches
-from birdnd.results.publish import with_former_sites
+from birdnd.results.publish import needs_every_score, output_choices, with_former_tables
 from birdnd.settings import Settings
 from birdnd.terminal import say, warn_of_files
 
@@ -27,12 +27,15 @@ def search(jobs: Jobs) -> Done[Path]:
         raise InputError("Say where to search, and for what: `search input=FOLDER like=CLIP`.")
     source, like = settings.input, settings.like
     recordings = require_audio(source, "input")
-    settings = with_former_sites(settings, results_path(settings, source))
-    # Nothing is decided, so no detector need run.
-    settings = settings.giving({"gate.rule": "none", "predict.embeddings": True})
+    settings = with_former_tables(settings, results_path(settings, source))
+    settings = settings.giving({"predict.embeddings": True})
     model, decision = open_model(settings)
     examples = _examples(settings, like, model, decision)
-    results = ResultsFolder(settings, source, recordings, model, decision, settings.predict, False)
+    # What is scored now must serve the folder's other outputs too.
+    choices = output_choices(settings, results_path(settings, source), model.info)
+    results = ResultsFolder(
+        settings, source, recordings, model, decision, choices, needs_every_score(choices)
+    )
     with results.opened():
         require_own(results.path, [MATCHES_NAME])
         results.update()

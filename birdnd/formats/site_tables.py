@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -49,8 +48,11 @@ class SiteTable:
             for part in map(str, (path, *path.parents)):
                 spellings = [_spelled(start + part) for start in bases]
                 yield from (each for each in spellings if each in self.by_path)
-                spellings += [path.name] * (part == str(path))
-                yield from (row for row in patterns if any(_fits(each, row) for each in spellings))
+                yield from (
+                    row for row in patterns if any(_fits(each, row) for each in spellings[:2])
+                )
+                if part == str(path):
+                    yield from (row for row in patterns if row != "*" and _fits(path.name, row))
 
         rows = {name: next(rows_for(name), None) for name in names}
         if strays := [name for name, row in rows.items() if row is None]:
@@ -62,8 +64,8 @@ class SiteTable:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    # Only * is special, since names hold brackets too.
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
+    # Names hold brackets too.
+    return PurePosixPath(name).full_match(pattern.replace("[", "[[]"))
 
 
 def _spelled(path: str) -> str:

@@ -26,9 +26,8 @@ def read_example(path: Path, start_s: float, end_s: float | None) -> ArrayStream
     try:
         example = read_excerpt(path, start_s, min(end_s or limit_s, limit_s), None, exact=False)
     except UnreadableAudio as error:
-        raise InputError(
-            f"{path} cannot serve as an example: {error}. Check like= and any search.start_s=."
-        ) from error
+        remedy = f"It must last beyond search.start_s={start_s:g}." if start_s else "Check like=."
+        raise InputError(f"{path} cannot serve as an example: {error}. {remedy}") from error
     if len(example.samples) > LONGEST_S * example.sample_rate:
         raise InputError(
             f"An example may last {LONGEST_S // 60} minutes, and {path} is longer. "

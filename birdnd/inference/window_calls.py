@@ -121,9 +121,9 @@ class WindowCalls:
         return self._own(heard[:-2] | heard[1:-1] | heard[2:])
 
     @property
-    def has_sound(self) -> bool:
-        """Whether any window is more than digital silence."""
-        return bool((self.file.logits > IMPOSSIBLE).any())
+    def has_sound(self) -> Flags:
+        """Which windows are more than digital silence."""
+        return self.file.logits.max(axis=1) > IMPOSSIBLE
 
     @cached_property
     def scores(self) -> Floats:

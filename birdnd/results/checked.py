@@ -34,10 +34,17 @@ class Checked:
         for row in read_windows(folder).to_dict("records"):
             found = finder.find(row["species"])
             species = found.pop() if len(found) == 1 else None
+            verdict = Verdict(row["start_s"], row["end_s"], species, row["verdict"])
             # Another card may have had a file at that path, and a file may have moved.
-            self._by_recording[row["source_hash"] or row["input"]].append(
-                Verdict(row["start_s"], row["end_s"], species, row["verdict"])
-            )
+            own = self._by_recording[row["source_hash"] or row["input"]]
+            if verdict.verdict == NOCALL:
+                # It is the later word on that window, whichever species was on the card.
+                own[:] = [
+                    each._replace(verdict=NOCALL) if each[:2] == verdict[:2] else each
+                    for each in own
+                ]
+            if species is not None or verdict.verdict == NOCALL:
+                own.append(verdict)
 
     def of(self, path: Path, content_hash: str) -> list[Verdict]:
         keys = content_hash, normal_text(str(path))

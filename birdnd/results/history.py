@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
@@ -16,7 +17,7 @@ from birdnd.figures import figure
 from birdnd.formats.detections import CsvWriter, Recording
 from birdnd.formats.verdicts import RIGHT
 from birdnd.inference.window_calls import WindowCalls
-from birdnd.report.clocks import clock_hours, credible_days
+from birdnd.report.clocks import FURTHEST_DAYS, clock_hours
 from birdnd.results.checked import Checked, overruled
 from birdnd.values import SpeciesName
 
@@ -54,11 +55,12 @@ class History:
             site.name: defaultdict(_Day) for site in results.locations.sites
         }
         self._verdicts_used = self._undated = 0
-        self._silent: list[str] = []
+        self._silent: dict[str, None] = {}
+        self._reviewed: set[int] = set()
         self._start_recording()
 
     def _start_recording(self) -> None:
-        self._covered_ms, self._has_sound = 0, False
+        self._covered_ms = 0
         self._recorded_ms: Counter[int] = Counter()
 
     def _days_at(self, recording: Recording) -> dict[int, _Day]:
@@ -71,10 +73,13 @@ class History:
         day_of = _day_numbers(recording, starts)
         # Where windows overlap, each adds only its new part.
         added_ms = np.diff(ends, prepend=self._covered_ms)
+        # A dead microphone shows no absence, but a triggered recorder listened all the time.
+        if not windows.has_sound.all() and not len(read_timeline(recording.path).true):
+            added_ms *= windows.has_sound
+            self._silent[recording.name] = None
         for number in np.unique(day_of).tolist():
             self._recorded_ms[number] += int(added_ms[day_of == number].sum())
         self._covered_ms = int(ends[-1])
-        self._has_sound |= windows.has_sound
         rows, species = places_of(windows.calls)
         verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
         stands = ~overruled(verdicts, starts[rows] / 1000, ends[rows] / 1000, species)
@@ -87,10 +92,6 @@ class History:
 
     def end(self, recording: Recording) -> None:
         days = self._days_at(recording)
-        # A dead microphone shows no absence, but a triggered recorder listened all the time.
-        if recording.length and not (self._has_sound or len(read_timeline(recording.path).true)):
-            self._silent.append(recording.name)
-            self._recorded_ms = Counter(dict.fromkeys(self._recorded_ms, 0))
         expected = self._results.locations.expected(recording.name)
         sought = expected.species if expected else self._sought
         for number, recorded_ms in self._recorded_ms.items():
@@ -102,6 +103,7 @@ class History:
             days.setdefault(recording.start_time.toordinal(), _Day())
         verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
         for each in verdicts:
+            self._reviewed |= {each.species} if each.species is not None else set()
             if each.verdict == RIGHT and each.species is not None:
                 (number,) = _day_numbers(recording, np.array([round(1000 * each.start_s)]))
                 days[int(number)].confirmed.add(each.species)
@@ -110,23 +112,26 @@ class History:
         self._start_recording()
 
     def _species(self) -> list[int]:
-        """Of a published model's thousands, those that were found or asked for."""
+        """Of a published model's thousands, those that were found, reviewed or asked for."""
         found = {
             each for days in self._sites.values() for day in days.values() for each in day.found
         }
         if not self._info.untrained or self._results.choices.species:
             found |= set(np.flatnonzero(self._sought).tolist())
-        return sorted(found, key=self._info.species.__getitem__)
+        return sorted(found | self._reviewed, key=self._info.species.__getitem__)
 
-    def _dated(self) -> set[int]:
-        return {number for days in self._sites.values() for number in days} - {UNDATED}
+    def _periods(self) -> list[range]:
+        """The survey's days. A recorder that has lost its clock gets a period of its own."""
+        days = np.array(sorted({each for own in self._sites.values() for each in own} - {UNDATED}))
+        parts = np.split(days, np.flatnonzero(np.diff(days) > FURTHEST_DAYS) + 1)
+        return [range(part[0], part[-1] + 1) for part in parts if len(part)]
 
     def write_days(self, file: TextIO) -> None:
         header = ["site", "date", "species", "detected", "confirmed", "detections", "best_score"]
         table = CsvWriter(file, [*header, "recorded_minutes"])
-        species, numbers = self._species(), credible_days(self._dated())
+        species, numbers = self._species(), list(chain(*self._periods()))
         for site, days in sorted(self._sites.items()):
-            for number in range(numbers[0], numbers[-1] + 1) if numbers else ():
+            for number in numbers:
                 day, when = days.get(number, _Day()), date.fromordinal(number).isoformat()
                 minutes = round(day.recorded_ms / 60_000, 2)
                 for each, cells in zip(species, self._cells(day, species), strict=True):
@@ -164,7 +169,7 @@ class History:
                 )
 
     def notes(self) -> list[str]:
-        folder, dated = self._results.settings.review.folder, self._dated()
+        folder, periods = self._results.settings.review.folder, self._periods()
         notes = [
             f"The history follows {counted(self._verdicts_used, 'verdict')} from {folder}."
             if self._verdicts_used
@@ -175,10 +180,15 @@ class History:
                 f"It leaves out {counted(self._undated, 'recording')} without a date. "
                 "species_by_site.csv has their birds."
             )
-        if far := len(dated) - len(credible_days(dated)):
-            notes.append(f"It leaves out {counted(far, 'day')} over ten years from the rest.")
+        if len(periods) > 1:
+            firsts = some_of([str(date.fromordinal(each.start)) for each in periods])
+            notes.append(
+                f"Its days fall in periods that start {firsts}. Check the recorders' clocks."
+            )
         if self._silent:
-            notes.append(f"Silent files count as not recorded: {some_of(self._silent, 3)}.")
+            notes.append(
+                f"Silent stretches count as not recorded, in {some_of([*self._silent], 3)}."
+            )
         if empty := sorted(site for site, days in self._sites.items() if not days):
             notes.append(f"Nothing was recorded at {some_of(empty)}.")
         return notes

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from birdnd.errors import InputError
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.window_calls import merge_events
 from birdnd.models.model_file import ModelInfo
@@ -63,13 +64,23 @@ def output_choices(settings: Settings, results: Path, info: ModelInfo) -> Predic
     return settings.over("predict", settings.predict.model_copy(update=kept))
 
 
-def with_former_sites(settings: Settings, results: Path) -> Settings:
-    """A results folder keeps its table of sites too."""
-    if "sites" not in settings.given:
+def with_former_tables(settings: Settings, results: Path) -> Settings:
+    """A results folder keeps its table of sites too, and the verdicts that its history follows."""
+    for key in {"sites", "review.folder"} - settings.given:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            former = json.loads((results / ORIGIN).read_bytes())["sites"]
-            return settings.giving({"sites": Path(former)})
+            former = json.loads((results / ORIGIN).read_bytes())[key]
+            settings = settings.giving({key: Path(former)})
     return settings
+
+
+def require_verdicts(settings: Settings, choices: PredictSettings) -> None:
+    """Without them, detections that a person has ruled out would count again."""
+    folder = settings.review.folder
+    if "history" in choices.formats and "review.folder" in settings.given and not folder.is_dir():
+        raise InputError(
+            f"The history follows the verdicts in {folder.absolute()}, which is not there. "
+            "Say where they are with review.folder=, or name an empty folder to go without."
+        )
 
 
 def _former_region(origin: Path) -> dict[str, Any]:
@@ -129,6 +140,8 @@ def publish(results: ResultsFolder) -> Summary:
         )
         origin = {"model": settings.model_origin, "weights_digest": info.weights_digest}
         origin |= {"sites": str(settings.sites.absolute())} if settings.sites else {}
+        if "history" in choices.formats and settings.review.folder.is_dir():
+            origin["review.folder"] = str(settings.review.folder.absolute())
         write_json(staging / ORIGIN, origin | facts | {"predict": choices.model_dump(mode="json")})
         # Before the outputs move in, so that no kill can leave a recording in them unlisted.
         results.store.set_listed(results.paths)

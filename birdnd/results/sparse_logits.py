@@ -13,11 +13,10 @@ ENTRY = np.dtype([("place", "<u4"), ("logit", "<f4")])
 def packed(logits: Floats) -> bytes:
     """Those above the floor keep every bit, each with its place in the flattened array.
 
-    So does the highest of all, which tells a quiet recording from a silent one.
+    So does the highest of each window, which tells a quiet one from a silent one.
     """
     is_kept = logits > FLOOR
-    if logits.size:
-        is_kept.flat[logits.argmax()] = True
+    is_kept[np.arange(len(logits)), logits.argmax(axis=1)] = True
     places = np.flatnonzero(is_kept)
     entries = np.empty(len(places), ENTRY)
     entries["place"], entries["logit"] = places, logits.ravel()[places]

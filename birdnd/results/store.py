@@ -154,10 +154,13 @@ class ScoreStore:
         ]
 
     def has_embeddings(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM embeddings").fetchone())
+        query = f"SELECT 1 FROM embeddings WHERE file IN ({_OWN_IDS})"
+        return bool(self._database.execute(query, self._keys("")[1:]).fetchone())
 
     def forget_embeddings(self) -> None:
-        self._database.execute("DELETE FROM embeddings")
+        self._database.execute(
+            f"DELETE FROM embeddings WHERE file IN ({_OWN_IDS})", self._keys("")[1:]
+        )
 
     def finish(self, name: str, identity: Identity, facts: FileFacts) -> None:
         number = self._unfinished.pop(name)
@@ -189,6 +192,7 @@ class ScoreStore:
 
 
 _USABLE = "name = ? AND windowing IN (?, ?) AND classifier = ? AND length IS NOT NULL"
+_OWN_IDS = "SELECT id FROM files WHERE windowing IN (?, ?) AND classifier = ?"
 _USABLE_ID = f"SELECT id FROM files WHERE {_USABLE}"
 
 

@@ -130,7 +130,10 @@ def test_verdicts_override_the_model_and_follow_the_sound(predict, birdnd):
     Path("cards/fen").rename("cards/moor")
     predict()
     assert detected(TIT) == {"moor": "100"} and "4 verdicts" in predict.said.out
-    assert history().xs(TIT, level="species").iloc[0][["confirmed", "detections"]].tolist() == [1, 1]
+    assert history().xs(TIT, level="species").iloc[0][["confirmed", "detections"]].tolist() == [
+        1,
+        1,
+    ]
     assert read_csv("found/species_by_site.csv").confirmed.tolist() == ["1"]
 
     record("moor/20240602_050000", None, TIT, None, None)

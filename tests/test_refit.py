@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -165,6 +166,18 @@ def test_pseudo_labels_name_the_birds_in_unlabelled_windows(refit_of, corpus):
     assert named == [["riser"], [], ["hooter"]]
     mixer = Mixer(FrameStore(dataset, CPU), recipe_of(*TINY), hints)
     np.testing.assert_allclose(mixer.targets(clips)[0], hints.pseudo_labels[clips[0]], atol=1e-6)
+
+
+def test_a_bird_somewhat_under_its_threshold_is_not_labelled_absent(refit_of, corpus, monkeypatch):
+    write_audio("field/a.wav", songs(None))
+    refit = refit_of(dataset_of(corpus, "data.unlabelled=field"))
+    logits = np.array([[9, 2.5, 1.5, -0.5, -1.5, -9]])
+    monkeypatch.setattr("birdnd.training.refit.score_windows", lambda *_: logits)
+    monkeypatch.setattr(
+        "birdnd.training.refit.search", lambda *_: SimpleNamespace(thresholds=[3] * 6)
+    )
+    (targets,) = refit.hints().pseudo_labels.values()
+    np.testing.assert_array_equal(targets, [1, 1, np.nan, np.nan, 0, 0])
 
 
 def test_distilling_blends_the_labels_with_a_folds_scores(refit_of, corpus):

@@ -139,8 +139,10 @@ def _plan(
     final: dict[str, Any] = {"members": tuple(run.name for run in folds)}
     if folds and not config.detector:
         final["refit"] = settings.refit
-        if settings.refit.pseudo_labels:
+        if settings.refit.pseudo_labels and dataset.identity.unlabelled_name:
             final["unlabelled"] = dataset.identity.unlabelled_name
+            # Format 1 labelled a bird absent wherever it was under its threshold.
+            final["versions"] = config.versions | {"pseudo-labels": "2"}
     return [*folds, planned(config, dataset, parent=parent and parent.name, **final)]
 
 

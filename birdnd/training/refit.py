@@ -25,8 +25,9 @@ from birdnd.training.mixer import SamplingHints
 from birdnd.training.out_of_fold import OutOfFoldScores, score_windows
 from birdnd.training.sampling import slot_weights
 
-# Pseudo-labels are even odds at the tuned threshold, and this much steeper than the scores.
-SHARPNESS = 2.0
+# In logits under the tuned threshold. Most faint birds lie between these, and to call them absent
+# would teach the network to miss them.
+PRESENT_WITHIN, ABSENT_BEYOND = 1.0, 4.0
 
 
 def trained_classifier(
@@ -107,10 +108,7 @@ class Refit:
                 favoured[clip] = slot_weights(
                     dataset, clip, out_of_fold.start[rows].tolist(), wanted / wanted.max()
                 )
-        pseudo_labels, contradicted = self._pseudo_labels()
-        return SamplingHints(
-            self._harder(false_scores) | self._harder(contradicted), favoured, pseudo_labels
-        )
+        return SamplingHints(self._harder(false_scores), favoured, self._pseudo_labels())
 
     def _harder(self, false_scores: dict[int, float]) -> dict[int, float]:
         """Weights with a mean of 1. The share `hard_negatives` of them follows the scores."""
@@ -121,20 +119,18 @@ class Refit:
             if total
         }
 
-    def _pseudo_labels(self) -> tuple[dict[int, Floats], dict[int, float]]:
-        """Each unlabelled window's targets, and the highest score that they contradict."""
+    def _pseudo_labels(self) -> dict[int, Floats]:
+        """Each unlabelled window's targets, with NaN where the folds are unsure."""
         dataset = self.store.dataset
         clips = np.flatnonzero(dataset.kind == ClipKind.UNLABELLED)
         if not (self.settings.pseudo_labels and len(clips)):
-            return {}, {}
+            return {}
         votes = [score_windows(each, self.store, clips, 0 * clips) for each in self.networks]
         with np.errstate(invalid="ignore"):
             logits = np.einsum("mws,ms->ws", votes, self.learned) / self.learned.sum(axis=0)
         learned = [each for run in self.members for each in run.result.learned_before]
         tuning_set = ranking_set(self._validation(), dataset.group_of, learned)
         decision = search(tuning_set, "none", "row_f1")
-        targets = probability(SHARPNESS * (logits - decision.thresholds))
-        contradicted = np.nanmax(probability(logits) * (1 - targets), axis=1)
-        return dict(zip(clips.tolist(), targets, strict=True)), dict(
-            zip(clips.tolist(), contradicted.tolist(), strict=True)
-        )
+        shortfall = np.array(decision.thresholds) - logits
+        targets = np.select([shortfall < PRESENT_WITHIN, shortfall > ABSENT_BEYOND], [1, 0], np.nan)
+        return dict(zip(clips.tolist(), targets, strict=True))

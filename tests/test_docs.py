@@ -124,6 +124,9 @@ def check_results(words, keys, said):
         assert (out / "results/cards/.jobs" / keys["predict.job"]).is_dir()
     elif words[0] == "search":
         assert len(read_csv(out / "results/cards/matches.csv")) == 5
+    elif keys.get("predict.formats") == "history":
+        listed = read_csv(out / "results/cards/species_by_site.csv")
+        assert listed[["site", "species"]].values.tolist() == [["Fen", "riser"]]
     elif words[0] == "predict":
         results = Path(keys.get("results", out / "results/cards"))
         assert list(read_csv(results / "files.csv").status) == ["ok"]

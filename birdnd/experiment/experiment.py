@@ -86,7 +86,7 @@ class Experiment:
 
     def search(self, *overrides: str) -> Path:
         """In `input=`, for the sound of `like=`. Returns matches.csv."""
-        from birdnd.experiment.search import search
+        from birdnd.experiment.search_by_example import search
 
         return self._do(search, self._jobs_with(overrides), any_model=True)
 

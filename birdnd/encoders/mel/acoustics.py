@@ -131,12 +131,10 @@ def _band_means(signal: Tensor) -> Tensor:
 
 def mask(signal: Tensor, widest_frames: float, widest_bands: float) -> Tensor:
     """Blank a random span of frames and one of bands, each up to that share of them."""
-    signal = signal + POWER_FLOOR
-    if not (widest_frames or widest_bands):
-        return signal
     kept = _outside_span(signal, 1, widest_frames).transpose(1, 2) * _outside_span(
         signal, 2, widest_bands
     )
+    signal = signal + POWER_FLOOR
     # Quicker than `where` on a CPU, and exact for weights of 0 and 1.
     return torch.lerp(_band_means(signal), signal, kept)
 

@@ -150,7 +150,7 @@ def scale_search(model: Path, work: Path) -> None:
 def write_store(settings: Settings, cards: Path, seconds_each: int) -> None:
     model, decision = open_model(settings)
     recordings, info = require_audio(cards, "input"), model.info
-    width = Model(settings.model).embeddings(recordings[0]).shape[1]
+    width = Model(settings.model_origin).embeddings(recordings[0]).shape[1]
     results = ResultsFolder(settings, cards, recordings, model, decision, settings.predict, False)
     windows, rng = round(seconds_each / results.hop_s), np.random.default_rng(0)
     at_once = min(-(-PIECE_SCORES // max(width, len(info.species))), windows)

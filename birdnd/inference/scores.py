@@ -8,6 +8,7 @@ import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.windows import WindowGrid
+from birdnd.decision.rule import IMPOSSIBLE
 
 # Scores are held, stored and turned into calls this many at a time, however long a file is.
 PIECE_SCORES = 1 << 19
@@ -40,6 +41,11 @@ class FileScores(FileFacts):
     embeddings: Floats | None = None
     first: int = 0
     is_last: bool = True
+
+    @property
+    def has_sound(self) -> Flags:
+        """Which windows are more than digital silence."""
+        return self.logits.max(axis=1) > IMPOSSIBLE
 
     def spans_ms(self, grid: WindowGrid, hop_frames: int) -> tuple[Integers, Integers]:
         """Each window's start and end, never past the end of the file."""

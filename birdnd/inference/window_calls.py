@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import (
-    IMPOSSIBLE,
     Decision,
     as_heard,
     decide,
@@ -119,11 +118,6 @@ class WindowCalls:
             return np.zeros(len(self.calls), bool)
         heard = np.pad((self._with_neighbours(self._info.voices) > VOICE_LOGIT).any(axis=1), 1)
         return self._own(heard[:-2] | heard[1:-1] | heard[2:])
-
-    @property
-    def has_sound(self) -> Flags:
-        """Which windows are more than digital silence."""
-        return self.file.logits.max(axis=1) > IMPOSSIBLE
 
     @cached_property
     def scores(self) -> Floats:

@@ -68,7 +68,7 @@ class FieldReport:
         self.hours = 0.0
         self.problems: list[Recording] = []
         self._clocks = Clocks()
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._sites: dict[str, _Site] = defaultdict(_Site)
         # Detections of each species, and in the last place the hours of audio.
         self._by_hour = np.zeros((24, len(species) + 1))
@@ -83,7 +83,7 @@ class FieldReport:
         site, labels = self._sites[recording.site], [each.species for each in detections]
         site.seconds += recording.duration_ms / 1000
         site.detections.update(labels)
-        self._counts.update(labels)
+        self.counts.update(labels)
         if recording.start_time:
             # Between these edges, the hour on the clock stays the same.
             edges = quarter_hours(recording)
@@ -174,7 +174,7 @@ class FieldReport:
             names[label] for label, own in (tuned or {}).items() if own < 1 <= thresholds[label]
         ]
         samples = self._samples()
-        order = [self._positions[label] for label, _ in self._counts.most_common()]
+        order = [self._positions[label] for label, _ in self.counts.most_common()]
         # Without sound, the page still says where each species' best detection is.
         asked = dict.fromkeys(order, clips_each or 1)
         shares = self._share_out(order, samples) if clips_each is None else asked
@@ -183,7 +183,7 @@ class FieldReport:
             SpeciesRow(
                 label=self.species[species],
                 name=names[self.species[species]],
-                detections=self._counts[self.species[species]],
+                detections=self.counts[self.species[species]],
                 by_day=by_day[:, species] / by_day[:, -1].clip(min=1e-9),
                 by_hour=self._by_hour[:, species] / self._by_hour[:, -1].clip(min=1e-9),
                 cards=self._cards(samples.get(species, np.empty(0, FOUND)), shares.get(species, 0)),
@@ -196,7 +196,7 @@ class FieldReport:
             "field",
             report=self,
             rows=rows,
-            detections=self._counts.total(),
+            detections=self.counts.total(),
             sites=self._site_rows(names),
             most_rows=MOST_ROWS,
             events=events,

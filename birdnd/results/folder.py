@@ -99,8 +99,7 @@ class ResultsFolder:
         assert facts
         return facts
 
-    def recording(self, name: str) -> Recording:
-        file = self.facts(name)
+    def recording(self, name: str, file: FileFacts) -> Recording:
         facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
         return Recording(file.path, name, *facts, *self.locations.origins[name])
 

@@ -74,8 +74,9 @@ class History:
         # Where windows overlap, each adds only its new part.
         added_ms = np.diff(ends, prepend=self._covered_ms)
         # A dead microphone shows no absence, but a triggered recorder listened all the time.
-        if not windows.has_sound.all() and not len(read_timeline(recording.path).true):
-            added_ms *= windows.has_sound
+        has_sound = windows.file.has_sound
+        if not has_sound.all() and not len(read_timeline(recording.path).true):
+            added_ms *= has_sound
             self._silent[recording.name] = None
         for number in np.unique(day_of).tolist():
             self._recorded_ms[number] += int(added_ms[day_of == number].sum())

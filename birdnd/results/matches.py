@@ -25,10 +25,11 @@ def write_matches(
     queries = [background.departures(unit(each)).mean(axis=0) for each in examples.values()]
     stored = results.store.embeddings(results.paths)
     matches = best_matches(stored, background, unit(np.array(queries)), count)
+    grid = results.model.info.encoder.grid
     with open_text(path) as file:
         table = CsvWriter(file, ("file", "start_s", "end_s", "similarity", "like", "time", "site"))
         for match in matches:
-            recording, grid = results.recording(match.name), results.model.info.encoder.grid
+            recording = results.recording(match.name, results.facts(match.name))
             start_ms, end_ms = map(int, grid.spans_ms(np.array(match.window * results.hop_frames)))
             table.row(
                 *(match.name, seconds(start_ms), seconds(min(end_ms, recording.duration_ms))),
@@ -44,7 +45,7 @@ def _background(results: ResultsFolder) -> Background:
     each = SAMPLE_WINDOWS_EACH * SAMPLE_FILES // max(len(names[::step]), 1)
     sample = []
     for name in names[::step]:
-        windows = results.recording(name).duration_ms / 1000 / results.hop_s
+        windows = results.facts(name).duration_ms / 1000 / results.hop_s
         for piece in results.store.embeddings([name]):
             rows = np.flatnonzero(piece.scales)[:: max(int(windows // each), 1)]
             sample += list(piece.codes[rows] * piece.scales[rows, None])

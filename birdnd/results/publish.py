@@ -156,7 +156,7 @@ def _write_tables(
     with ExitStack() as stack:
         outputs = [each(staging, results, stack) for each in _outputs(choices)]
         for name, file, pieces in results.files():
-            recording = results.recording(name)
+            recording = results.recording(name, file)
             if left_out and file.length and (expected := results.locations.expected(name)):
                 left_out.add(expected, is_dated=recording.start_time is not None)
             detections = []
@@ -175,11 +175,11 @@ def _write_tables(
             report.add(recording, detections)
             for output in outputs:
                 output.add(recording, detections)
-            summary.detections.update(each.species for each in detections)
             summary.doubtful_clocks += bool(recording.clock_note)
             if file.damage:
                 summary.problems[name] = f"{file.status}: {file.damage}"
         summary.notes = [note for output in outputs for note in output.finish()]
+    summary.detections = report.counts
     summary.hours, summary.clock_notes = report.hours, report.clock_notes()
     summary.notes[:0] = left_out.notes() if left_out else []
     return summary

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from birdnd.arrays import Floats
-from birdnd.decision.rule import IMPOSSIBLE
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
@@ -126,8 +125,8 @@ class ScoreStore:
             "INSERT INTO pieces VALUES (?, ?, ?, ?)", (self._unfinished[name], piece.first, *arrays)
         )
         if piece.embeddings is not None and len(piece.logits):
-            has_sound = (piece.logits > IMPOSSIBLE).any(axis=1, keepdims=True)
-            self.put_embedded(Embedded.of(name, piece.first, piece.embeddings * has_sound))
+            heard = piece.embeddings * piece.has_sound[:, None]
+            self.put_embedded(Embedded.of(name, piece.first, heard))
 
     def put_embedded(self, piece: Embedded) -> None:
         self._database.execute(

@@ -192,6 +192,7 @@ class PredictSettings(Region):
     merge_gap_s: NonNegative
     removed: bool
     embeddings: bool
+    retrained: bool
     timezone: str | None
     time_from: Literal["header", "name"]
 
@@ -231,6 +232,10 @@ class ReviewSettings(Frozen):
     folder: Location
 
 
+class ServeSettings(Frozen):
+    port: Annotated[Index, Field(le=65_535)]
+
+
 class ExportSettings(Frozen):
     path: Location
 
@@ -257,6 +262,7 @@ class Settings(HasEncoder):
     submission: SubmissionSettings
     report: ReportSettings
     review: ReviewSettings
+    serve: ServeSettings
     export: ExportSettings
     out: Location
     cache: Location

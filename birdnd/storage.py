@@ -129,7 +129,11 @@ def file_stamp(path: Path) -> str:
 
 def sound_stamp(path: Path) -> str:
     """As `file_stamp`, but the same for a copy. A spreadsheet takes it for no number."""
-    return f"s{digest(without_time(file_stamp(path)))}"
+    return sound_of(file_stamp(path))
+
+
+def sound_of(stamp: str) -> str:
+    return f"s{digest(without_time(stamp))}"
 
 
 def without_time(stamp: str) -> list[str]:

@@ -118,6 +118,7 @@ predict:
   merge_gap_s: 0
   removed: false
   embeddings: false
+  retrained: true
   timezone: null
   time_from: header
 
@@ -137,6 +138,9 @@ report:
 review:
   precision: 0.9
   folder: ${out}/review
+
+serve:
+  port: 0
 
 export:
   path: ${out}/export/model.onnx

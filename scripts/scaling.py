@@ -3,7 +3,6 @@
 python scripts/scaling.py predict outputs/default/model.safetensors
 python scripts/scaling.py corpus
 python scripts/scaling.py species
-python scripts/scaling.py search birdnet
 """
 
 import argparse
@@ -19,16 +18,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from birdnd.api import Model
-from birdnd.audio.files import require_audio
-from birdnd.config.resolving import settings_for
-from birdnd.experiment.model_choice import open_model
-from birdnd.inference.scores import PIECE_SCORES, FileScores
-from birdnd.results.folder import ResultsFolder
-from birdnd.results.store import Identity
-from birdnd.settings import Settings
-from birdnd.storage import content_hash, file_stamp
-
 # Name, number of files, seconds in each, and sample rate.
 CASES = (
     ("3 minutes at 96 kHz", 1, 180, 96_000),
@@ -39,8 +28,6 @@ CASES = (
 # As in the Cornell competition, but each recording is 2 s long.
 SPECIES, RECORDINGS, TEST_MINUTES = 264, 21_000, 600
 STEPS = 100
-# Hours, and the files that they lie in.
-SEARCHED = ((100, 100), (1000, 1000), (1000, 60_000))
 MANY_SPECIES = 3000
 TINY = (
     "mel.bands=32 mel.fft_size=2560 mel.hop_size=2500 mel.window_frames=64 "
@@ -129,56 +116,16 @@ def scale_species(work: Path) -> None:
         print(f"{hours} h in one file: {seconds:.0f} s, {peak:.0f} MiB")
 
 
-def scale_search(model: Path, work: Path) -> None:
-    """The stores are generated. Each small file stands for a long recording."""
-    write_noise(work / "example", 1, 10, 48_000)
-    keys = [f"model={model}", f"input={work}/cards", f"results={work}/results"]
-    print("| Hours | Files | Store, MB | Seconds | Peak MiB |\n|---|---|---|---|---|")
-    for hours, files in SEARCHED:
-        write_noise(work / "cards", files, 1, 1000)
-        write_store(settings_for(*keys), work / "cards", 3600 * hours // files)
-        runs = [measure(["search", *keys, f"like={work}/example"]) for _ in range(3)]
-        (seconds, peak), size = sorted(runs)[1], (work / "results/scores.sqlite").stat().st_size
-        print(
-            f"| {hours:,} | {files:,} | {size / 1e6:,.0f} | {seconds:.1f} | {peak:.0f} |",
-            flush=True,
-        )
-        shutil.rmtree(work / "cards")
-        shutil.rmtree(work / "results")
-
-
-def write_store(settings: Settings, cards: Path, seconds_each: int) -> None:
-    model, decision = open_model(settings)
-    recordings, info = require_audio(cards, "input"), model.info
-    width = Model(settings.model_origin).embeddings(recordings[0]).shape[1]
-    results = ResultsFolder(settings, cards, recordings, model, decision, settings.predict, False)
-    windows, rng = round(seconds_each / results.hop_s), np.random.default_rng(0)
-    at_once = min(-(-PIECE_SCORES // max(width, len(info.species))), windows)
-    logits = np.full((at_once, len(info.species)), -9, np.float32)
-    logits[:, 0], outlier = -3, np.zeros((at_once, info.groups), np.float32)
-    with results.opened():
-        for name, path in results.paths.items():
-            for first in range(0, windows, at_once):
-                embeddings = rng.random((at_once, width), np.float32)
-                arrays = (each[: windows - first] for each in (logits, outlier, embeddings))
-                piece = FileScores(path, 1000, 1000 * seconds_each, "", *arrays, first=first)
-                results.store.put(name, piece)
-            results.store.finish(name, Identity(file_stamp(path), content_hash(path)), piece)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(dest="kind", required=True)
     kinds.add_parser("predict").add_argument("model", type=Path)
-    kinds.add_parser("search").add_argument("model", type=Path)
     kinds.add_parser("corpus")
     kinds.add_parser("species")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.kind == "predict":
             scale_prediction(options.model, Path(name) / "work")
-        elif options.kind == "search":
-            scale_search(options.model, Path(name) / "work")
         elif options.kind == "species":
             scale_species(Path(name) / "work")
         else:

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from birdnd.cli import main
 from birdnd.corpus.synthetic import write_synthetic_corpus
+from birdnd.serving.server import Server
 from tests.support import TINY, read_csv, rewrite_decisions
 
 settings.register_profile(
@@ -71,6 +72,17 @@ def predict(birdnd, model):
             "predict", "input=cards", "results=found", f"model={model}", *keys, status=status
         )
         return read_csv("found/detections.csv"), read_csv("found/files.csv").set_index("file")
+
+    return call
+
+
+@pytest.fixture
+def serve(birdnd, monkeypatch):
+    """Run `serve`, with `visit(server)` in place of waiting for requests."""
+
+    def call(visit, *keys, status=0):
+        monkeypatch.setattr(Server, "run", visit)
+        return birdnd("serve", *keys, status=status)
 
     return call
 

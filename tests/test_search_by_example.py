@@ -121,7 +121,7 @@ def test_what_cannot_be_searched_is_named(search, monkeypatch):
 def test_the_quick_search_is_the_plain_one_however_the_windows_are_stored(seed, piece, count):
     rng = np.random.default_rng(seed)
     embeddings = rng.gamma(0.5, rng.random(32), (300, 32)).astype(np.float32)
-    background, queries = Background(unit(embeddings)), unit(rng.normal(size=(2, 32)))
+    background, queries = Background.of(unit(embeddings)), unit(rng.normal(size=(2, 32)))
     stored = (Embedded.of("a", n, embeddings[n : n + piece]) for n in range(0, 300, piece))
     found = best_matches(stored, background, queries, count)
     plain = (background.departures(unit(embeddings)) @ queries.T).max(axis=1)

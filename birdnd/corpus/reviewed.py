@@ -15,35 +15,57 @@ from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import RIGHT, UNKNOWN_SOUND, WINDOW, read_verdicts
+from birdnd.formats.verdicts import RIGHT, UNKNOWN_SOUND, UNSURE, WINDOW, read_verdicts
 from birdnd.storage import content_hash, sound_stamp, write_bytes
 from birdnd.values import NOCALL
 
 TABLE_NAME = "windows.csv"
 # `file` is the window's own audio, blank where it could not be read, and `input` its recording.
 COLUMNS = ["file", "species", "verdict", "score", "input", "start_s", "end_s"]
-COLUMNS += ["source_hash", "folder", "channel", "threshold", "model", "model_file", "gate"]
+COLUMNS += [
+    "source_hash",
+    "folder",
+    "channel",
+    "threshold",
+    "model",
+    "model_file",
+    "gate",
+    "picked",
+]
+SOUND = ["file", "species"]
 
 
 def read_windows(folder: Path) -> pd.DataFrame:
+    if not (folder / TABLE_NAME).exists():
+        return pd.DataFrame(columns=COLUMNS)
     return read_verdicts(folder / TABLE_NAME, blank_files=True)
 
 
+def sure(windows: pd.DataFrame) -> pd.DataFrame:
+    """An unsure verdict says only that the window has been heard."""
+    return windows[windows.verdict != UNSURE]
+
+
+def distinct(windows: pd.DataFrame) -> pd.DataFrame:
+    """With each sound once, wherever it was found."""
+    return windows[(windows.file == "") | ~windows.duplicated(SOUND, keep="last")]
+
+
 def write_windows(folder: Path, windows: pd.DataFrame) -> None:
-    text = ["species", "input", "folder", "model", "model_file", "gate"]
+    text = ["species", "input", "folder", "model", "model_file", "gate", "picked"]
     table = windows[COLUMNS].astype({"channel": "Int64"})
     write_table(folder / TABLE_NAME, table, text, float_format="%s")
 
 
 def add_windows(
-    folder: Path, verdicts: pd.DataFrame, channel: int | None
+    folder: Path, verdicts: pd.DataFrame, channel: int | None, stored: pd.DataFrame
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Store the verdicts' audio. Returns them after the folder's own, and why any has no audio.
+    """Store the verdicts' audio. Returns them after the `stored` ones, and why any has no audio.
 
     A window is named by its sound, since file names repeat from card to card.
     """
-    earlier = [read_windows(folder)] if (folder / TABLE_NAME).exists() else []
-    stored = {
+    earlier = [stored] if len(stored) else []
+    kept = {
         key: (str(row.file), str(row.source_hash))
         for table in earlier
         for key, row in zip(_detections(table), table.itertuples(), strict=True)
@@ -56,7 +78,7 @@ def add_windows(
         source = as_stored(Path(first.input, first.file))
         own = own.assign(folder=first.input, input=normal_text(str(source)))
         # A report saves its earlier verdicts again, even when another card is in the reader.
-        audio = next((stored[key] for key in _detections(own) if key in stored), ("", ""))
+        audio = next((kept[key] for key in _detections(own) if key in kept), ("", ""))
         try:
             if not (audio[0] and first.sound == UNKNOWN_SOUND):
                 audio = _keep_audio(folder, source, first), hash_of(source)
@@ -93,7 +115,10 @@ def _latest(windows: pd.DataFrame) -> pd.DataFrame:
     found = set(_detections(heard, anywhere=True))
     unheard = unheard.loc[[each not in found for each in _detections(unheard, anywhere=True)]]
     last = list(dict(zip(_detections(unheard), unheard.index, strict=True)).values())
-    heard = heard.drop_duplicates(["file", "species"], keep="last")
+    # The same sound may lie in two places, and the history needs a verdict for each.
+    heard = heard.assign(verdict=heard.groupby(SOUND).verdict.transform("last"))
+    heard = heard[(heard.source_hash != "") | ~heard.duplicated(SOUND, keep="last")]
+    heard = heard.drop_duplicates([*SOUND, "source_hash", "start_s"], keep="last")
     return pd.concat([heard, unheard.loc[last]]).sort_index(ignore_index=True)
 
 
@@ -113,7 +138,7 @@ def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
             f"{folder.absolute()} has no {TABLE_NAME}. "
             "Set data.reviewed= to a folder that `birdnd review` wrote."
         )
-    listing, verdicts = Listing(), read_windows(folder)
+    listing, verdicts = Listing(), distinct(sure(read_windows(folder)))
     if unknown := sorted(set(verdicts.species) - set(known)):
         listing.notes.append(
             f"Verdicts on species outside the corpus are not used: {some_of(unknown)}."

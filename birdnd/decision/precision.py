@@ -73,7 +73,7 @@ class Sample:
         """
         steps = np.unique(self.scores).tolist()
         below = [max(step - SCORE_STEP, 0) for step in steps[:1]] + steps[:-1]
-        cuts = [self.cut(_between(low, high)) for low, high in zip(below, steps, strict=True)]
+        cuts = [self.cut(plain_between(low, high)) for low, high in zip(below, steps, strict=True)]
         ends_well = np.isin(steps, self.scores[self.right])
         fitting = [
             cut
@@ -83,7 +83,7 @@ class Sample:
         if shown := [cut for cut in fitting if cut.shows(wanted)]:
             # The claim reaches down to its lowest verdict, and not into the gap below.
             lowest = float(self.scores[self.scores > shown[0].threshold].min())
-            return self.cut(_between(max(shown[0].threshold, lowest - SCORE_STEP), lowest))
+            return self.cut(plain_between(max(shown[0].threshold, lowest - SCORE_STEP), lowest))
         if fitting:
             best = fitting[0]
         elif backed := [cut for cut in reversed(cuts) if cut.above >= LEAST_ABOVE]:
@@ -118,7 +118,7 @@ def sampling_weights(scores: Floats, floors: Floats) -> Floats:
     return weights / weights.mean()
 
 
-def _between(low: float, high: float) -> float:
+def plain_between(low: float, high: float) -> float:
     """A number of few decimals near the middle, so that it can be printed as it is."""
     middle = (low + high) / 2
     rounded = (round(middle, decimals) for decimals in count(3))

@@ -16,6 +16,8 @@ OPEN = 1e9
 LOGIT_LIMIT = 40.0
 # The logit of something that cannot be there, such as a bird in digital silence.
 IMPOSSIBLE = -LOGIT_LIMIT
+# The logit of a score just under 0.001. Of a model with thousands of species, none lower is stored.
+FLOOR = -6.91
 # The lengths of the recordings that a threshold for whole ones is tuned on.
 WHOLE_WINDOWS = range(3, 25)
 
@@ -123,3 +125,9 @@ def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> 
 
 def probability(logits: Floats) -> Floats:
     return 1 / (1 + np.exp(-logits.astype(np.float64).clip(min=-700)))
+
+
+def logit(scores: Floats) -> Floats:
+    """The inverse of `probability`, kept finite."""
+    inside = scores.astype(np.float64).clip(1e-15, 1 - 1e-15)
+    return np.log(inside / (1 - inside))

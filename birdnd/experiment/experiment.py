@@ -90,6 +90,13 @@ class Experiment:
 
         return self._do(search, self._jobs_with(overrides), any_model=True)
 
+    def serve(self, *overrides: str) -> Path:
+        """Serve the review page until Ctrl+C. Returns the results folder."""
+        from birdnd.experiment.serve import former_keys, serve
+
+        keys = [*overrides, *former_keys(self._jobs_with(overrides))]
+        return self._do(serve, self._jobs_with(keys), any_model=True)
+
     def submit(self, *overrides: str) -> Path:
         """As `predict --submission`. Returns the file."""
         from birdnd.experiment.submit import submit

@@ -28,7 +28,8 @@ def refuse_published(jobs: Jobs) -> None:
     for name in filter(None, (published_name(job.model) for job in jobs)):
         raise InputError(
             f"model={name} is used as its makers published it, so it goes only with predict, "
-            f"evaluate, review and info. To train a model of your own on it, give backbone={name}."
+            "search, serve, evaluate, review and info. To train a model of your own on it, "
+            f"give backbone={name}."
         )
 
 

@@ -8,18 +8,16 @@ from birdnd.errors import InputError, counted
 from birdnd.experiment.jobs import Done, Jobs, require_distinct
 from birdnd.experiment.model_choice import open_model
 from birdnd.figures import length
+from birdnd.hints import command, key
 from birdnd.ownership import require_own
-from birdnd.results.folder import ResultsFolder, results_path
+from birdnd.results.folder import results_path
 from birdnd.results.publish import (
     REPORT,
     Summary,
-    needs_every_score,
-    output_choices,
     output_names,
     publish,
-    require_verdicts,
-    with_former_tables,
 )
+from birdnd.results.reopening import reopened, require_verdicts
 from birdnd.settings import Settings
 from birdnd.terminal import say, show_sweep, show_table, warn, warn_of_files
 
@@ -35,35 +33,35 @@ def predict(jobs: Jobs) -> Done[Path]:
         list(zip(folders, (job.predict.job for job in jobs), strict=True)),
         "results=${out}/results/${gate.rule}",
     )
-    summaries = list(map(_predict, jobs, sources, strict=True))
+    summaries = []
+    for job, source, folder in zip(jobs, sources, folders, strict=True):
+        summaries.append(predict_one(job, source))
+        if job.predict.job is None:
+            say(f"Next, open {folder / REPORT} to hear detections and mark them right or wrong.")
+            say(f"To go through all of them: {command('serve', key('results', folder))}")
     if len(jobs) > 1:
         rows = zip((each.detections.total() for each in summaries), folders, strict=True)
         show_sweep("Sweep", [job.swept for job in jobs], ("detections", "results"), rows)
     return Done(folders, not any(summary.problems for summary in summaries))
 
 
-def _predict(settings: Settings, source: Path) -> Summary:
+def predict_one(settings: Settings, source: Path) -> Summary:
     parse_timezone(settings.predict.timezone)
     recordings = require_audio(source, "input")
     model, decision = open_model(settings)
-    settings = with_former_tables(settings, results_path(settings, source))
-    choices = output_choices(settings, results_path(settings, source), model.info)
-    require_verdicts(settings, choices)
-    results = ResultsFolder(
-        settings, source, recordings, model, decision, choices, needs_every_score(choices)
-    )
+    results = reopened(settings, source, recordings, model, decision)
+    require_verdicts(results.settings, results.choices)
     if settings.predict.job is not None:
         results.score_share(settings.predict.job, settings.predict.jobs)
         say("Once all jobs are done, the same command without predict.job= writes the tables.")
         return Summary()
     with results.opened():
-        require_own(results.path, output_names(choices, results.paths))
+        require_own(results.path, output_names(results.choices, results.paths))
         results.update()
         summary = publish(results)
     _show(summary)
     found = counted(summary.detections.total(), "detection")
     say(f"Wrote {results.path}: {found} in {length(3600 * summary.hours)} of audio")
-    say(f"Next, open {results.path / REPORT} to hear the detections and mark them right or wrong.")
     if settings.predict.removed and decision.rule == "none" and not results.locations.ranges:
         warn(
             "removed.csv is empty because no place was given, and this model has no gate."

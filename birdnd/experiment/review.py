@@ -8,7 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from birdnd.audio.files import folder_of
-from birdnd.corpus.reviewed import TABLE_NAME, add_windows, as_stored, read_windows, write_windows
+from birdnd.corpus.reviewed import (
+    TABLE_NAME,
+    add_windows,
+    as_stored,
+    distinct,
+    read_windows,
+    sure,
+    write_windows,
+)
 from birdnd.decision.rule import Decision
 from birdnd.errors import InputError, some_of
 from birdnd.experiment.jobs import Done, Jobs, only_job
@@ -62,10 +70,11 @@ def review(jobs: Jobs) -> Done[Path]:
         windows, problems = (
             (read_windows(folder), {})
             if verdicts is None
-            else add_windows(folder, verdicts, settings.predict.channel)
+            else add_windows(folder, verdicts, settings.predict.channel, read_windows(folder))
         )
         write_windows(staging, windows)
-        confirmed = write_confirmed(staging, windows)
+        windows = distinct(windows)
+        confirmed = write_confirmed(staging, sure(windows))
         if present:
             info, decision = present.model.info, present.decision
             scorer, tuned = info.scorer(decision), info.threshold_scores(decision)

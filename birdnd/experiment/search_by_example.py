@@ -8,13 +8,13 @@ from birdnd.decision.rule import Decision
 from birdnd.errors import InputError, counted
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.model_choice import open_model
+from birdnd.hints import command, key, model_keys
 from birdnd.inference.engine import Engine
 from birdnd.inference.examples import call_embeddings, read_example
 from birdnd.models.model_file import Model
 from birdnd.ownership import publishing_file, require_own
-from birdnd.results.folder import ResultsFolder, results_path
 from birdnd.results.matches import MATCHES_NAME, write_matches
-from birdnd.results.publish import needs_every_score, output_choices, with_former_tables
+from birdnd.results.reopening import reopened
 from birdnd.settings import Settings
 from birdnd.terminal import say, warn_of_files
 
@@ -23,19 +23,25 @@ MOST_EXAMPLES = 100
 
 def search(jobs: Jobs) -> Done[Path]:
     settings = only_job(jobs, "search writes one table")
+    done = search_one(settings)
+    places = [
+        key(name, getattr(settings, name))
+        for name in ("input", "results", "sites")
+        if name in settings.given
+    ]
+    say(f"To hear and mark them: {command('serve', *places, *model_keys(settings))}")
+    return done
+
+
+def search_one(settings: Settings) -> Done[Path]:
     if not (settings.input and settings.like):
         raise InputError("Say where to search, and for what: `search input=FOLDER like=CLIP`.")
     source, like = settings.input, settings.like
     recordings = require_audio(source, "input")
-    settings = with_former_tables(settings, results_path(settings, source))
     settings = settings.giving({"predict.embeddings": True})
     model, decision = open_model(settings)
     examples = _examples(settings, like, model, decision)
-    # What is scored now must serve the folder's other outputs too.
-    choices = output_choices(settings, results_path(settings, source), model.info)
-    results = ResultsFolder(
-        settings, source, recordings, model, decision, choices, needs_every_score(choices)
-    )
+    results = reopened(settings, source, recordings, model, decision)
     with results.opened():
         require_own(results.path, [MATCHES_NAME])
         results.update()

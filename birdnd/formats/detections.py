@@ -45,15 +45,19 @@ class Recording:
     clock_note: str = ""
 
     def time_at(self, offset_ms: int) -> datetime | None:
-        start, elapsed = self.start_time, timedelta(milliseconds=offset_ms)
-        if start is None or start.tzinfo is None:
-            return start and start + elapsed
-        # Python adds to the wall clock, which would miss a change to summer time.
-        return (start.astimezone(UTC) + elapsed).astimezone(start.tzinfo)
+        return time_after(self.start_time, offset_ms)
 
     def clock(self, offset_ms: int) -> str:
         time = self.time_at(offset_ms)
         return time.isoformat(timespec="milliseconds") if time else ""
+
+
+def time_after(start: datetime | None, offset_ms: int) -> datetime | None:
+    elapsed = timedelta(milliseconds=offset_ms)
+    if start is None or start.tzinfo is None:
+        return start and start + elapsed
+    # Python adds to the wall clock, which would miss a change to summer time.
+    return (start.astimezone(UTC) + elapsed).astimezone(start.tzinfo)
 
 
 def seconds(milliseconds: int) -> str:

@@ -10,17 +10,18 @@ from birdnd.formats.tables import read_table
 from birdnd.formats.text import unescape_formula
 from birdnd.values import NOCALL
 
-RIGHT, WRONG = "right", "wrong"
+RIGHT, WRONG, UNSURE = "right", "wrong", "unsure"
 SPELLINGS = {
     **dict.fromkeys([RIGHT, "r", "correct", "yes", "y", "true", "1"], RIGHT),
     **dict.fromkeys([WRONG, "w", "incorrect", "no", "false", "0"], WRONG),
     NOCALL: NOCALL,
+    UNSURE: UNSURE,
 }
 LONGEST_S = 60
 # The stamp of a verdict that a report of format 1 left in the browser.
 UNKNOWN_SOUND = "unknown"
 WINDOW = ["input", "file", "start_s", "end_s"]
-OPTIONAL_TEXT = ("input", "sound", "model", "model_file", "gate", "source_hash", "folder")
+OPTIONAL_TEXT = ("input", "sound", "model", "model_file", "gate", "source_hash", "folder", "picked")
 
 
 def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
@@ -28,7 +29,8 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
 
     `input` may be blank, as may what a report adds: the `threshold` and `gate` that were in force,
     the `channel` that was heard, a `sound` stamp of the recording, the `model` that gave the score
-    and its `model_file`. A review folder adds the recording's `source_hash` and input `folder`.
+    and its `model_file`. A review folder adds the recording's `source_hash` and input `folder`,
+    and the list that a window was `picked` from, if it was not drawn evenly.
     """
     if not path.is_file():
         raise InputError(
@@ -39,7 +41,7 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     typed = table.column("verdict", blanks=True)
     verdicts = typed.str.casefold().map(SPELLINGS)
     is_misspelt = verdicts.isna() & (typed != "")
-    table.refuse(is_misspelt, "verdict", "is not right, wrong or nocall. Correct it")
+    table.refuse(is_misspelt, "verdict", "is not right, wrong, unsure or nocall. Correct it")
     found = pd.DataFrame(
         {
             "file": table.column("file", blanks=blank_files).map(unescape_formula),

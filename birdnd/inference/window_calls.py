@@ -1,5 +1,6 @@
 """From a recording's stored logits to its detections."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from birdnd.arrays import Flags, Floats, Integers, places_of
 from birdnd.audio.excerpts import Place
 from birdnd.decision.rule import (
+    FLOOR,
+    IMPOSSIBLE,
     Decision,
     as_heard,
     decide,
@@ -97,12 +100,46 @@ class WindowCalls:
         if decision.smoothing:
             self.logits = self._own(smoothed(self._with_neighbours(), decision.smoothing))
         self.calls = decide(self.logits, file.outlier, group_of, decision)
+        self._before_range = self.calls
         self.unexpected: Integers = np.empty(0, np.intp)
         if expected:
             _, self.unexpected = places_of(self.calls & ~expected.species)
-            self.calls &= expected.species
+            self.calls = self.calls & expected.species
         outlier = as_heard(self.logits, file.outlier, decision)
         self._gated = gated_logits(self.logits, outlier, group_of, decision.rule)
+
+    def starting_logits(self, columns: Integers) -> Floats:
+        """What a correction adds to: 0 for a species past the model's own, and else its logit.
+
+        All that is under the floor or that the gate removed counts alike.
+        """
+        is_known = columns < self.calls.shape[1]
+        own = np.where(is_known, columns, 0)
+        gated, thresholds = self._gated[:, own], [self._decision.thresholds[each] for each in own]
+        is_removed = (gated > thresholds) & ~self._before_range[:, own]
+        return np.where(is_removed, FLOOR, gated.clip(min=FLOOR)) * is_known
+
+    def corrected(
+        self, info: ModelInfo, decision: Decision, columns: Integers, corrections: Floats
+    ) -> Self:
+        """With `corrections` [window, column] to some logits. `info` may have further species."""
+        own = np.where(
+            self.file.has_sound[:, None], self.starting_logits(columns) + corrections, IMPOSSIBLE
+        )
+        calls = (own > [decision.thresholds[each] for each in columns]) & (own > IMPOSSIBLE)
+        if self._expected:
+            calls &= np.append(self._expected.species, True)[columns.clip(max=self.calls.shape[1])]
+
+        def widened(table: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+            wide = np.empty((len(table), len(info.species)), table.dtype)
+            wide[:, : table.shape[1]], wide[:, columns] = table, values
+            return wide
+
+        other = copy.copy(self)
+        other._info, other._decision, other.calls = info, decision, widened(self.calls, calls)
+        other.logits = widened(self.logits, own)
+        other._gated = other.logits if self._gated is self.logits else widened(self._gated, own)
+        return other
 
     def _with_neighbours(self, species: Integers | slice = slice(None)) -> Floats:
         parts = (self._lead, self.file.logits, self._tail)
@@ -130,6 +167,9 @@ class WindowCalls:
     @property
     def call_scores(self) -> Floats:
         return probability(self._gated[self.calls])
+
+    def gated(self, columns: Integers) -> Floats:
+        return self._gated[:, columns]
 
     @cached_property
     def ungated(self) -> Flags:

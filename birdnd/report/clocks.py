@@ -15,6 +15,7 @@ HOUR_MS = 3_600_000
 # Summer time begins and ends on a quarter of an hour.
 QUARTER_MS = HOUR_MS // 4
 FURTHEST_DAYS = 3653
+UNDATED = 0
 NO_ZONE = "no stated zone"
 
 
@@ -89,3 +90,10 @@ def clock_hours(recording: Recording, offsets_ms: Integers) -> Integers:
     # Within one zone, Python subtracts the readings of the clock.
     hours = [(each - midnight) // timedelta(hours=1) for each in times if each]
     return np.array(hours, np.intp)[quarter_of]
+
+
+def day_numbers(recording: Recording, offsets_ms: Integers) -> Integers:
+    """The local day at each offset, as an ordinal."""
+    if not recording.start_time:
+        return np.full(len(offsets_ms), UNDATED)
+    return recording.start_time.toordinal() + clock_hours(recording, offsets_ms) // 24

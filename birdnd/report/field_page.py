@@ -18,7 +18,7 @@ from birdnd.figures import length
 from birdnd.formats.detections import Detection, Recording
 from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours, credible_days, quarter_hours
 from birdnd.report.media import media_of
-from birdnd.report.page import Card, write_page
+from birdnd.report.page import Card, when_and_where, write_page
 from birdnd.report.published_summary import LeftOut
 from birdnd.storage import sound_stamp
 
@@ -164,6 +164,7 @@ class FieldReport:
         scorer: str = "",
         model_file: str | None = None,
         left_out: LeftOut | None = None,
+        changes: Sequence[str] = (),
         **about: Any,
     ) -> None:
         """`thresholds` are those in force, and `tuned` the model's own. `events` are merged.
@@ -207,8 +208,11 @@ class FieldReport:
             switched_off=some_of(switched_off),
             scorer=scorer,
             left_out=left_out,
-            non_birds=sum(not left_out.info.is_bird[each] for each in order) if left_out else 0,
+            non_birds=len(set(np.flatnonzero(~left_out.info.birds)) & set(order))
+            if left_out
+            else 0,
             model_file=model_file,
+            changes=changes,
             zone=self._clocks.common_zone,
             days_left_out=len(self._by_day) - len(credible_days(self._by_day)),
             days=days,
@@ -245,11 +249,8 @@ class FieldReport:
         cards = []
         for species, score, file, start, end, _ in sample[ranks].tolist():
             source = self._sources[file]
-            place, time = (
-                Place(source.path, source.name, start / 1000, end / 1000),
-                source.time_at(start),
-            )
-            note = ", ".join(filter(None, (time and f"{time:%Y-%m-%d %H:%M:%S}", source.site)))
+            place = Place(source.path, source.name, start / 1000, end / 1000)
+            note = when_and_where(source.time_at(start), source.site)
             cards.append(Card(place, self.species[species], score, note=note))
         return cards
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from birdnd.audio.damage import UnreadableAudio
+from birdnd.audio.decode import ArrayStream
 from birdnd.audio.excerpts import Place, as_mp3, read_excerpt
 from birdnd.audio.workers import core_count
 from birdnd.encoders.protocol import Encoder
@@ -24,11 +25,16 @@ LEAST_CONTRAST = 3.0
 
 
 class Media(NamedTuple):
-    """Data URIs, and the `ticks` of the picture: a frequency in kHz and its height from 0 to 1."""
+    """The addresses of a stretch's picture and sound, which may reach beyond a card's window.
+
+    Each of the `ticks` is a frequency in kHz and its height from 0 to 1.
+    """
 
     picture: str
     sound: str
     ticks: list[tuple[float, float]]
+    start_s: float
+    end_s: float
 
 
 def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> dict[Place, Media]:
@@ -39,29 +45,30 @@ def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> 
             excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel, exact=False)
         except UnreadableAudio:
             return None
-        frames = encoder.spectrogram(np.concatenate(list(encoder.frames(excerpt)))).astype(
-            np.float32
+        picture = _uri("image/jpeg", picture_of(excerpt, encoder))
+        return Media(
+            picture, _uri("audio/mpeg", as_mp3(excerpt)), ticks, place.start_s, place.end_s
         )
-        picture, sound = _uri("image/jpeg", _picture(frames)), _uri("audio/mpeg", as_mp3(excerpt))
-        return Media(picture, sound, ticks)
 
-    ticks = _ticks(*encoder.range_hz)
+    ticks = ticks_of(encoder)
     distinct = list(dict.fromkeys(places))
     with ThreadPoolExecutor(core_count()) as pool:
         made = zip(distinct, pool.map(make, distinct), strict=True)
         return {place: media for place, media in made if media}
 
 
-def _ticks(low_hz: float, high_hz: float) -> list[tuple[float, float]]:
+def ticks_of(encoder: Encoder) -> list[tuple[float, float]]:
     """Bands are evenly spaced in pitch, as people hear it. The top ones leave room for a label."""
     kilohertz = 2.0 ** np.arange(-4, 9)
-    low, high, *pitches = np.log1p(np.array([low_hz, high_hz, *(1000 * kilohertz)]) / 700)
+    low, high, *pitches = np.log1p(np.array([*encoder.range_hz, *(1000 * kilohertz)]) / 700)
     heights = (np.array(pitches) - low) / (high - low)
     shown = (heights > 0.15) & (heights < 0.93)
     return list(zip(kilohertz[shown].tolist(), heights[shown].tolist(), strict=True))[-4:]
 
 
-def _picture(frames: np.typing.NDArray[np.float32]) -> bytes:
+def picture_of(excerpt: ArrayStream, encoder: Encoder) -> bytes:
+    """Its spectrogram as a JPEG."""
+    frames = encoder.spectrogram(np.concatenate(list(encoder.frames(excerpt)))).astype(np.float32)
     # With most of each band's own level removed, wind and hiss do not hide the calls.
     frames -= 0.8 * np.maximum(frames.mean(axis=0), frames.max() - 16)
     low = np.median(frames[::4])

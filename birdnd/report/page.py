@@ -1,7 +1,8 @@
-"""Filling the report's templates. A page is one file that needs no network."""
+"""Filling the report's templates. A written page is one file that needs no network."""
 
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from birdnd.arrays import Floats
 from birdnd.audio.excerpts import Place
-from birdnd.errors import counted
+from birdnd.errors import counted, some_of
 from birdnd.figures import figure, length
 from birdnd.storage import write_bytes
 
@@ -39,14 +40,22 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "clock": _clock, "bars": _bars, "line": _line}
-    environment.filters |= {"counted": counted, "audio_length": length}
+    environment.filters |= {"counted": counted, "audio_length": length, "some_of": some_of}
     return environment
 
 
-def write_page(path: Path, template: str, **content: Any) -> None:
+def rendered(template: str, **content: Any) -> bytes:
     page = _templates().get_template(f"{template}.html").render(content)
     # A file name from another system may not be valid Unicode.
-    write_bytes(path, page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace")
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    write_bytes(path, rendered(template, **content))
+
+
+def when_and_where(time: datetime | None, site: str) -> str:
+    return ", ".join(filter(None, (f"{time:%Y-%m-%d %H:%M:%S}" if time else "", site)))
 
 
 def _figure(value: float | None, spec: str = ".2f") -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.corpus.reviewed import TABLE_NAME, read_windows
+from birdnd.corpus.reviewed import read_windows, sure
 from birdnd.formats.text import normal_text
 from birdnd.formats.verdicts import RIGHT
 from birdnd.inference.choices import SpeciesFinder
@@ -17,7 +17,7 @@ from birdnd.values import NOCALL
 
 
 class Verdict(NamedTuple):
-    """`species` is a position among the model's, or None if it has no such species."""
+    """`species` is a position in `Checked.labels`, or None for a nocall that names none of them."""
 
     start_s: float
     end_s: float
@@ -26,14 +26,19 @@ class Verdict(NamedTuple):
 
 
 class Checked:
+    """`labels` are the model's species, and then any others that have a right verdict."""
+
     def __init__(self, folder: Path, info: ModelInfo) -> None:
         self._by_recording: dict[str, list[Verdict]] = defaultdict(list)
-        if not (folder / TABLE_NAME).is_file():
-            return
-        finder = SpeciesFinder(info)
-        for row in read_windows(folder).to_dict("records"):
-            found = finder.find(row["species"])
-            species = found.pop() if len(found) == 1 else None
+        self.labels = list(info.species)
+        finder, windows = SpeciesFinder(info), sure(read_windows(folder))
+        found = {name: finder.find(name) for name in windows.species}
+        for name in dict.fromkeys(windows.species[windows.verdict == RIGHT]):
+            if not found[name]:
+                found[name] = {len(self.labels)}
+                self.labels.append(name)
+        for row in windows.to_dict("records"):
+            species = min(own_species) if len(own_species := found[row["species"]]) == 1 else None
             verdict = Verdict(row["start_s"], row["end_s"], species, row["verdict"])
             # Another card may have had a file at that path, and a file may have moved.
             own = self._by_recording[row["source_hash"] or row["input"]]

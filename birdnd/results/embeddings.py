@@ -1,16 +1,19 @@
 """Windows' embeddings as a results folder keeps them, and the search among them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from birdnd.arrays import Floats
+from birdnd.arrays import Floats, Integers
 
 LARGEST_CODE = 127
 # So many windows at a time stay in a processor's cache.
 WINDOWS_AT_ONCE = 128
+# Up to this many are quicker one by one than as a matrix.
+FEW_FACTORS = 4
 # A few windows may all hold the bird that is sought, so their mean counts as if there were this
 # many more, and they were empty.
 PRIOR_WINDOWS = 20
@@ -34,22 +37,40 @@ class Embedded(NamedTuple):
         codes = np.round(directions / np.where(scales, scales, 1)[:, None])
         return cls(name, first, scales.astype("<f4"), codes.astype(np.int8))
 
+    def taking(self, rows: Integers) -> Taken:
+        return Taken(self.name, self.first, rows, self.codes[rows] * self.scales[rows, None])
+
+
+class Taken(NamedTuple):
+    """Some `rows` of the piece of a recording that starts at `first`, with their embeddings."""
+
+    name: str
+    first: int
+    rows: Integers
+    directions: Floats
+
 
 def unit(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-30)
 
 
+@dataclass(frozen=True)
 class Background:
-    """What is usual in the recordings, from a `sample` of their embeddings [window, width].
+    """What is usual in the recordings.
 
     Most of an embedding tells of the place and the recorder. Sounds are alike as far as they
     depart from that in the same way.
     """
 
-    def __init__(self, sample: Floats) -> None:
-        self.mean = sample.sum(axis=0) / np.float32(len(sample) + PRIOR_WINDOWS)
-        variance = np.square(sample - self.mean).mean(axis=0)
-        self.weights = (variance + LEAST_VARIANCE * variance.mean()) ** -0.5
+    mean: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, sample: Floats) -> Self:
+        """From embeddings [window, width]."""
+        mean = sample.sum(axis=0) / np.float32(len(sample) + PRIOR_WINDOWS)
+        variance = np.square(sample - mean).mean(axis=0)
+        return cls(mean, (variance + LEAST_VARIANCE * variance.mean()) ** -0.5)
 
     def departures(self, directions: Floats) -> Floats:
         return unit((directions - self.mean) * self.weights)
@@ -66,7 +87,10 @@ class Background:
         for first in range(0, len(squares), WINDOWS_AT_ONCE):
             part = slice(first, first + WINDOWS_AT_ONCE)
             codes = stored.codes[part].astype(np.float32)
-            products[part] = np.transpose([codes @ each for each in factors])
+            if len(factors) > FEW_FACTORS:
+                products[part] = codes @ factors.T
+            else:
+                products[part] = np.transpose([codes @ each for each in factors])
             squares[part] = np.square(codes, out=codes) @ squared
         products *= stored.scales[:, None]
         offsets = factors @ self.mean

@@ -13,7 +13,7 @@ from birdnd.audio.damage import STOPPED_EARLY
 from birdnd.audio.decode import AudioStream
 from birdnd.audio.files import folder_of, named_recordings
 from birdnd.audio.timeline import read_timeline
-from birdnd.decision.rule import Decision, detectors_needed
+from birdnd.decision.rule import FLOOR, Decision, detectors_needed
 from birdnd.errors import InputError, counted
 from birdnd.formats.detections import Recording
 from birdnd.inference.engine import Engine
@@ -24,7 +24,7 @@ from birdnd.models.model_file import Model
 from birdnd.ownership import Ledger, keep_aside
 from birdnd.results.locations import Locations
 from birdnd.results.outputs import FORMATS
-from birdnd.results.sparse_logits import FLOOR
+from birdnd.results.retrained import Retrained
 from birdnd.results.store import Identity, ScoreStore, open_store
 from birdnd.settings import PredictSettings, Settings
 from birdnd.storage import content_hash, digest, file_stamp, without_time
@@ -67,6 +67,17 @@ class ResultsFolder:
         self._sparse = model.info.untrained and not (
             every_score or decision.smoothing or min(decision.thresholds) < FLOOR
         )
+        self.follow(Retrained(model.info.scorer(decision)))
+
+    def follow(self, retrained: Retrained) -> None:
+        """`info` and `in_force` are the model and its decision, as `retrained` changes them."""
+        self.retrained, self.info = retrained, retrained.widened(self.model.info)
+        self.in_force = retrained.deciding(self.decision, self.info, self.choices.threshold)
+        own = self.in_force.thresholds[: len(self.decision.thresholds)]
+        self._raised = self.decision.model_copy(update={"thresholds": own})
+        self.retrained_columns = np.array(
+            list(map(self.info.species.index, retrained.species)), int
+        )
 
     @cached_property
     def _identities(self) -> dict[str, Identity]:
@@ -88,6 +99,7 @@ class ResultsFolder:
 
     def update(self) -> None:
         """Score the recordings that are new, changed or lacking."""
+        vars(self).pop("_identities", None)
         self._take_stock(self.store)
         self._settle_embeddings()
         for folder in sorted((self.path / JOBS).glob("*")):
@@ -106,9 +118,26 @@ class ResultsFolder:
     def files(self) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
         for name in self.paths:
             facts = self.facts(name)
-            pieces = self.store.pieces(name, facts)
-            rule = self.model.info, self.decision, self.hop_frames, self.locations.expected(name)
-            yield name, facts, piece_by_piece(pieces, *rule)
+            rule = self.model.info, self._raised, self.hop_frames, self.locations.expected(name)
+            pieces = piece_by_piece(self.store.pieces(name, facts), *rule)
+            yield name, facts, self._corrected(name, pieces) if self.retrained.head else pieces
+
+    def _corrected(self, name: str, pieces: Iterator[WindowCalls]) -> Iterator[WindowCalls]:
+        head, stored = self.retrained.head, self.store.embeddings([name])
+        assert head
+        for windows in pieces:
+            has_rows = len(windows.calls)
+            moves = head.corrections(next(stored)) if has_rows else np.empty((0, len(head.species)))
+            yield windows.corrected(self.info, self.in_force, self.retrained_columns, moves)
+
+    def calls_at(self, name: str, first: int) -> WindowCalls:
+        """The model's own, in the stored piece that starts at that window."""
+        piece = next(self.store.pieces(name, self.facts(name), first))
+        return WindowCalls(piece, self.model.info, self.decision, self.hop_frames)
+
+    def span_ms(self, name: str, window: int) -> tuple[int, int]:
+        start, end = self.model.info.encoder.grid.spans_ms(np.array(window * self.hop_frames))
+        return int(start), min(int(end), self.facts(name).duration_ms)
 
     def score_share(self, job: int, jobs: int) -> None:
         """Score one job's recordings into a store of its own, for `update` to merge."""
@@ -126,7 +155,12 @@ class ResultsFolder:
     def _settle_embeddings(self) -> None:
         """A folder that has embeddings keeps them up, unless the user says otherwise."""
         if "predict.embeddings" not in self.settings.given:
-            self._embeds = self.store.has_embeddings()
+            self._embeds = bool(self.retrained.head) or self.store.has_embeddings()
+        elif self.retrained.head and not self._embeds:
+            raise InputError(
+                f"The retrained head in {self.path} needs the embeddings. "
+                "To drop them, add predict.retrained=false."
+            )
         elif not self._embeds:
             self.store.forget_embeddings()
 
@@ -199,7 +233,7 @@ class ResultsFolder:
         facts, info = store.facts(name, self.paths[name]), self.model.info
         if not facts or not facts.length or facts.damage.startswith(STOPPED_EARLY):
             return True
-        if self._embeds and not store.embedded_among([name]):
+        if self._embeds and not store.embedded_firsts(name):
             return True
         # Format 1 misread the times of these.
         if of_format_1 and (facts.damage or read_timeline(facts.path)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
-from birdnd.arrays import Flags, Integers, places_of
+from birdnd.arrays import Flags, places_of
 from birdnd.audio.timeline import read_timeline
 from birdnd.decision.rule import looked_for
 from birdnd.errors import counted, some_of
@@ -17,7 +17,7 @@ from birdnd.figures import figure
 from birdnd.formats.detections import CsvWriter, Recording
 from birdnd.formats.verdicts import RIGHT
 from birdnd.inference.window_calls import WindowCalls
-from birdnd.report.clocks import FURTHEST_DAYS, clock_hours
+from birdnd.report.clocks import FURTHEST_DAYS, UNDATED, day_numbers
 from birdnd.results.checked import Checked, overruled
 from birdnd.values import SpeciesName
 
@@ -26,12 +26,11 @@ if TYPE_CHECKING:
 
 # As R reads a missing value.
 MISSING = "NA"
-UNDATED = 0
 
 
 @dataclass
 class _Day:
-    """At one site. Species are positions among the model's."""
+    """At one site. Species are positions among the labels."""
 
     recorded_ms: int = 0
     sought: Flags | None = None
@@ -48,9 +47,11 @@ class History:
     """It is given each recording's windows in order, and then told that the recording is over."""
 
     def __init__(self, results: ResultsFolder) -> None:
-        self._results, self._info = results, results.model.info
+        self._results, self._info = results, results.info
         self._checked = Checked(results.settings.review.folder, self._info)
-        self._sought = looked_for(results.decision)
+        self._labels = self._checked.labels
+        # A species that only a person has named is not looked for.
+        self._sought = self._of_every_label(looked_for(results.in_force), False)
         self._sites: dict[str, dict[int, _Day]] = {
             site.name: defaultdict(_Day) for site in results.locations.sites
         }
@@ -58,6 +59,9 @@ class History:
         self._silent: dict[str, None] = {}
         self._reviewed: set[int] = set()
         self._start_recording()
+
+    def _of_every_label(self, flags: Flags, further: bool) -> Flags:
+        return np.append(flags, np.full(len(self._labels) - len(flags), further))
 
     def _start_recording(self) -> None:
         self._covered_ms = 0
@@ -70,7 +74,7 @@ class History:
         starts, ends = windows.starts_ms, windows.ends_ms
         if not len(starts):
             return
-        day_of = _day_numbers(recording, starts)
+        day_of = day_numbers(recording, starts)
         # Where windows overlap, each adds only its new part.
         added_ms = np.diff(ends, prepend=self._covered_ms)
         # A dead microphone shows no absence, but a triggered recorder listened all the time.
@@ -94,7 +98,7 @@ class History:
     def end(self, recording: Recording) -> None:
         days = self._days_at(recording)
         expected = self._results.locations.expected(recording.name)
-        sought = expected.species if expected else self._sought
+        sought = self._of_every_label(expected.species, True) if expected else self._sought
         for number, recorded_ms in self._recorded_ms.items():
             day = days[number]
             day.recorded_ms += recorded_ms
@@ -106,7 +110,7 @@ class History:
         for each in verdicts:
             self._reviewed |= {each.species} if each.species is not None else set()
             if each.verdict == RIGHT and each.species is not None:
-                (number,) = _day_numbers(recording, np.array([round(1000 * each.start_s)]))
+                (number,) = day_numbers(recording, np.array([round(1000 * each.start_s)]))
                 days[int(number)].confirmed.add(each.species)
         self._verdicts_used += len(verdicts)
         self._undated += bool(recording.length and not recording.start_time)
@@ -119,7 +123,7 @@ class History:
         }
         if not self._info.untrained or self._results.choices.species:
             found |= set(np.flatnonzero(self._sought).tolist())
-        return sorted(found | self._reviewed, key=self._info.species.__getitem__)
+        return sorted(found | self._reviewed, key=self._labels.__getitem__)
 
     def _periods(self) -> list[range]:
         """The survey's days. A recorder that has lost its clock gets a period of its own."""
@@ -136,7 +140,7 @@ class History:
                 day, when = days.get(number, _Day()), date.fromordinal(number).isoformat()
                 minutes = round(day.recorded_ms / 60_000, 2)
                 for each, cells in zip(species, self._cells(day, species), strict=True):
-                    table.row(site, when, self._info.species[each], *cells, minutes)
+                    table.row(site, when, self._labels[each], *cells, minutes)
 
     def _cells(self, day: _Day, species: list[int]) -> Iterator[tuple[object, ...]]:
         found = day.found
@@ -157,8 +161,8 @@ class History:
             for number, day in sorted(days.items()):
                 for each in day.found:
                     found_on[each].append(number)
-            for each in sorted(found_on, key=self._info.species.__getitem__):
-                label, own = self._info.species[each], [days[n] for n in found_on[each]]
+            for each in sorted(found_on, key=self._labels.__getitem__):
+                label, own = self._labels[each], [days[n] for n in found_on[each]]
                 dates = [date.fromordinal(n).isoformat() for n in found_on[each] if n != UNDATED]
                 scores = [day.best_scores[each] for day in own if each in day.best_scores]
                 table.row(
@@ -197,10 +201,3 @@ class History:
 
 def _score(score: float | None) -> str:
     return MISSING if score is None else figure(score, ".4f")
-
-
-def _day_numbers(recording: Recording, offsets_ms: Integers) -> Integers:
-    """The local day at each offset, as an ordinal."""
-    if not recording.start_time:
-        return np.full(len(offsets_ms), UNDATED)
-    return recording.start_time.toordinal() + clock_hours(recording, offsets_ms) // 24

@@ -46,7 +46,7 @@ class Output:
 
     def __init__(self, staging: Path, results: ResultsFolder, stack: ExitStack) -> None:
         self.staging, self.results, self.stack = staging, results, stack
-        self.info, self.channel = results.model.info, results.choices.channel
+        self.info, self.channel = results.info, results.choices.channel
         self.start()
 
     def start(self) -> None: ...

@@ -20,6 +20,7 @@ from birdnd.models.model_file import Model
 LEARNED = "the model learned from their recordings, and so scores them too well"
 NO_AUDIO = "their audio is missing, so the model cannot score them"
 UNKNOWN_SPECIES = "the model does not know their species"
+PICKED = "they were picked in `birdnd serve`, and are no random sample"
 OTHER_MODEL = "their scores are another model's; name the present one with model= or out="
 # A window that is cut out scores a little differently than within its recording.
 SAME_SCORE = 0.02
@@ -28,9 +29,8 @@ SAME_SCORE = 0.02
 def as_scored(windows: pd.DataFrame, scorer: str) -> pd.DataFrame:
     """Adds each verdict's `present` score, whether this model `chose` it, and why if `unused`."""
     own = windows.model == scorer
-    return windows.assign(
-        present=windows.score.where(own), chose=own, unused=np.where(own, "", OTHER_MODEL)
-    )
+    unused = np.select([windows.picked != "", ~own], [PICKED, OTHER_MODEL], "")
+    return windows.assign(present=windows.score.where(own), chose=own, unused=unused)
 
 
 def scored_anew(
@@ -60,8 +60,8 @@ def scored_anew(
     return windows.assign(
         chose=windows.chose | agrees,
         unused=np.select(
-            [~is_known, is_learned, windows.present.isna()],
-            [UNKNOWN_SPECIES, LEARNED, NO_AUDIO],
+            [~is_known, windows.picked != "", is_learned, windows.present.isna()],
+            [UNKNOWN_SPECIES, PICKED, LEARNED, NO_AUDIO],
             "",
         ),
     )
@@ -84,7 +84,7 @@ def _learned(windows: pd.DataFrame, folder: Path, model: Model) -> Flags:
 def sample_of(verdicts: pd.DataFrame, own: float | None) -> Sample:
     """One species' usable verdicts, where the model's `own` threshold is that, if it is known."""
     weights = pd.Series(1.0, verdicts.index)
-    for _, drawn in verdicts.groupby("model"):
+    for _, drawn in verdicts[verdicts.picked == ""].groupby("model"):
         floors = drawn.threshold.fillna(0).to_numpy()
         weights[drawn.index] = sampling_weights(drawn.score.to_numpy(), floors)
     usable = verdicts.unused == ""

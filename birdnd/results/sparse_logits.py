@@ -3,10 +3,8 @@
 import numpy as np
 
 from birdnd.arrays import Floats
-from birdnd.decision.rule import IMPOSSIBLE
+from birdnd.decision.rule import FLOOR, IMPOSSIBLE
 
-# The logit of a score just under 0.001, so that a threshold of 0.001 still finds all it should.
-FLOOR = -6.91
 ENTRY = np.dtype([("place", "<u4"), ("logit", "<f4")])
 
 

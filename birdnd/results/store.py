@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,13 +91,16 @@ class ScoreStore:
         ).fetchone()
         return FileFacts(path, *row) if row else None
 
-    def pieces(self, name: str, facts: FileFacts) -> Iterator[FileScores]:
+    def pieces(self, name: str, facts: FileFacts, start: int = 0) -> Iterator[FileScores]:
+        """From the piece whose first window is `start`."""
         number, weights, windowing = self._database.execute(
             f"SELECT id, weights, windowing FROM files WHERE {_USABLE}", self._keys(name)
         ).fetchone()
         # Not as a join, for which SQLite would sort all the pieces in memory.
-        query = "SELECT first, logits, outlier FROM pieces WHERE file = ? ORDER BY first"
-        for first, logits, outlier in self._database.execute(query, (number,)):
+        query = "SELECT first, logits, outlier FROM pieces WHERE file = ? AND first >= ?"
+        for first, logits, outlier in self._database.execute(
+            f"{query} ORDER BY first", (number, start)
+        ):
             if windowing == self._whole:
                 species = np.frombuffer(logits, "<f4").reshape(-1, len(self._info.species))
             else:
@@ -140,17 +143,20 @@ class ScoreStore:
         )
 
     def embeddings(self, names: Iterable[str]) -> Iterator[Embedded]:
-        query = f"SELECT first, scales, codes FROM embeddings WHERE file = ({_USABLE_ID})"
+        query = f"SELECT first, scales, codes {_EMBEDDED} ORDER BY first"
         for name in names:
-            for first, scales, codes in self._database.execute(query, self._keys(name)):
-                scales, codes = np.frombuffer(scales, "<f4"), np.frombuffer(codes, np.int8)
-                yield Embedded(name, first, scales, codes.reshape(len(scales), -1))
+            for row in self._database.execute(query, self._keys(name)):
+                yield _embedded(name, *row)
 
-    def embedded_among(self, names: Iterable[str]) -> list[str]:
-        query = f"SELECT 1 FROM embeddings WHERE file = ({_USABLE_ID})"
-        return [
-            each for each in names if self._database.execute(query, self._keys(each)).fetchone()
-        ]
+    def embedded_at(self, name: str, window: int) -> Embedded | None:
+        """The last piece that starts at or before the window."""
+        query = f"SELECT first, scales, codes {_EMBEDDED} AND first <= ? ORDER BY first DESC"
+        row = self._database.execute(f"{query} LIMIT 1", (*self._keys(name), window)).fetchone()
+        return _embedded(name, *row) if row else None
+
+    def embedded_firsts(self, name: str) -> list[int]:
+        query = f"SELECT first {_EMBEDDED} ORDER BY first"
+        return [first for (first,) in self._database.execute(query, self._keys(name))]
 
     def has_embeddings(self) -> bool:
         query = f"SELECT 1 FROM embeddings WHERE file IN ({_OWN_IDS})"
@@ -192,11 +198,28 @@ class ScoreStore:
 
 _USABLE = "name = ? AND windowing IN (?, ?) AND classifier = ? AND length IS NOT NULL"
 _OWN_IDS = "SELECT id FROM files WHERE windowing IN (?, ?) AND classifier = ?"
-_USABLE_ID = f"SELECT id FROM files WHERE {_USABLE}"
+_EMBEDDED = f"FROM embeddings WHERE file = (SELECT id FROM files WHERE {_USABLE})"
+
+
+def _embedded(name: str, first: int, scales: bytes, codes: bytes) -> Embedded:
+    own = np.frombuffer(scales, "<f4")
+    return Embedded(name, first, own, np.frombuffer(codes, np.int8).reshape(len(own), -1))
 
 
 def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
     return [(os.fsencode(name),) for name in names]
+
+
+def stored_input(results: Path) -> Path:
+    """The recordings that a results folder is about."""
+    with suppress(sqlite3.DatabaseError, TypeError):
+        address = f"{(results / SCORES_NAME).absolute().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            return Path(os.fsdecode(database.execute("SELECT path FROM input").fetchone()[0]))
+    raise InputError(
+        f"{results.absolute()} holds no results that can be read. "
+        "Check results=, or name the recordings with input=."
+    )
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The review page for a results folder, from a local server."""

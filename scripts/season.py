@@ -107,7 +107,7 @@ def time_serving(keys: list[str]) -> dict[str, str]:
             timed("Each day's best, of all species", "detections?order=days")
             timed("A species' fitted probabilities", f"species?{query}")
             timed("More like this", "like", params=card["place"])
-            timed("Retraining, with rescoring and all the tables", "retrain", requests.post)
+            timed("Retraining, with rescoring", "retrain", requests.post)
             status = Path(f"/proc/{server.pid}/status").read_text()
             cells["The server's peak memory"] = (
                 f"{int(re.search(r'VmHWM:\s*(\d+)', status)[1]) / 1024:.0f} MiB"

@@ -3,11 +3,13 @@ import re
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from birdnd.config.resolving import default_keys
 from birdnd.experiment.experiment import Experiment
+from birdnd.serving.server import Server
 from birdnd.values import flattened
 from tests import small_birdnet, tone_birdnet
 from tests.support import QUICK, read_csv, runs_in, songs, write_audio
@@ -63,7 +65,7 @@ def examples(data, experiment, model, monkeypatch):
     Path("sites.csv").write_text("path,site\n*,Fen\n")
 
 
-def follow(page, birdnd, keys, before=lambda words: None):
+def follow(page, birdnd, keys, before=lambda words: None, visit=lambda server: None):
     """Save the page's files and run its commands and code, with `keys` for a tiny network.
 
     Yields the words of each command with what it said, and the names that each piece of code set.
@@ -81,10 +83,11 @@ def follow(page, birdnd, keys, before=lambda words: None):
             words = [word for word in line.split() if not word.startswith("hydra")]
             before(words)
             given = {word.partition("=")[0] for word in words}
-            yield (
-                words,
-                birdnd(*words, *(each for each in keys if each.partition("=")[0] not in given)).out,
-            )
+            with patch.object(Server, "run", visit):
+                said = birdnd(
+                    *words, *(each for each in keys if each.partition("=")[0] not in given)
+                )
+            yield words, said.out
 
 
 @pytest.mark.parametrize(
@@ -122,6 +125,8 @@ def check_results(words, keys, said):
         assert list(rows) == list(read_csv("data/test.csv").row_id)
     elif "predict.job" in keys:
         assert (out / "results/cards/.jobs" / keys["predict.job"]).is_dir()
+    elif words[0] == "serve":
+        assert "Open http://127.0.0.1" in said and "2 detections" in said
     elif words[0] == "search":
         assert len(read_csv(out / "results/cards/matches.csv")) == 5
     elif keys.get("predict.formats") == "history":

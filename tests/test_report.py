@@ -19,6 +19,7 @@ from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.evaluation.comparison import Comparison
 from birdnd.figures import figure
 from birdnd.formats.detections import Detection, Recording
+from birdnd.inference.window_calls import Called
 from birdnd.report import field_page as field
 from birdnd.report.clocks import clock_hours
 from birdnd.report.media import media_of
@@ -355,9 +356,8 @@ def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatc
         report.add(recording, [Detection(each, each, "b", 1, "", "") for each in starts])
         for piece in np.split(np.arange(1440), [1, 500]):
             spans = starts[piece], starts[piece] + 5000
-            report.add_windows(
-                recording, spans, np.tile([False, True], (len(piece), 1)), own[piece]
-            )
+            called = Called(np.arange(len(piece)), np.ones(len(piece), int), own[piece])
+            report.add_windows(recording, spans, called)
     assert (report.files, report.hours) == (20, 40)
     (sample,) = report._samples().values()
     assert len(sample) <= field.KEPT + 1 and sample["score"][0] == scores[-1]

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -123,7 +124,8 @@ def test_the_quick_search_is_the_plain_one_however_the_windows_are_stored(seed, 
     embeddings = rng.gamma(0.5, rng.random(32), (300, 32)).astype(np.float32)
     background, queries = Background.of(unit(embeddings)), unit(rng.normal(size=(2, 32)))
     stored = (Embedded.of("a", n, embeddings[n : n + piece]) for n in range(0, 300, piece))
-    found = best_matches(stored, background, queries, count)
+    with patch("birdnd.results.embeddings.BATCH_WINDOWS", 50):
+        found = best_matches(stored, background, queries, count)
     plain = (background.departures(unit(embeddings)) @ queries.T).max(axis=1)
     similarities = [each.similarity for each in found]
     np.testing.assert_allclose(similarities, np.sort(plain)[::-1][:count], atol=0.03)

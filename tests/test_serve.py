@@ -177,11 +177,9 @@ def test_each_days_best_detection_is_suggested_until_the_day_is_settled(visiting
             assert len({(each["file"], each["species"]) for each in cards}) == len(cards)
             page.mark_truly(cards, "days")
         assert heard(page.cards(show="unchecked")).count(TIT) == 2
-        page.press("tables")
-        page.mark(page.cards(species=BLACKBIRD)[0], "wrong")
 
     expected = {place: each for place, each in planted_history().items() if NIGHTJAR not in place}
-    assert history_in(RESULTS) == expected and "lacks your latest verdicts" in said.err
+    assert history_in(RESULTS) == expected and "Bringing the tables up to date" in said.out
 
 
 def test_retraining_learns_a_new_species_and_a_mistake_without_decoding(
@@ -199,7 +197,6 @@ def test_retraining_learns_a_new_species_and_a_mistake_without_decoding(
         page.mark_truly([gate, *alike[:2], *alike[5:8]], "search")
         with monkeypatch.context() as patched:
             patched.setattr(AudioStream, "blocks", None)
-            patched.setattr("birdnd.report.field_page.media_of", lambda *_: {})
             changed = page.press("retrain")
         assert "added 6 detections and removed 6" in changed and "went from 5 to 2" in changed
         assert heard(page.cards(show="new")) == [NIGHTJAR] * 6
@@ -273,10 +270,11 @@ def test_a_random_sample_gives_a_threshold_that_can_be_used_and_dropped(visiting
         form = page.ask(f"species?species={TIT}").text
         safe = form.partition('name="threshold" value="')[2].partition('"')[0]
         assert "Go back" in page.press("threshold", species=TIT, threshold=safe)
+        page.press("tables")
         kept = [truth[float(each)] for each in read_csv(RESULTS / "detections.csv").start_s]
         assert np.mean(kept) >= 0.9 and len(kept) > 0.5 * len(truth)
         page.press("threshold", species=TIT)
-        assert len(read_csv(RESULTS / "detections.csv")) == len(truth)
+        assert "made 120 detections" in page.read("./")
 
 
 def test_results_open_as_they_were_made_from_any_folder(visiting, birdnd, serve, monkeypatch):

@@ -93,11 +93,14 @@ class Browser:
             self.type("r" if planted_at(file, start) == species else "w")
 
     def fits_a_phone(self):
-        # A window cannot be made that narrow.
+        # A window cannot be made as narrow as the page.
+        self.driver.set_window_size(600, 900)
+        self.until(lambda: self.run("return innerWidth <= 600"))
         self.run("document.body.style.width = '360px'")
         parts = "[document.body, ...document.querySelectorAll('.scrolls, .card, .tile')]"
         fits = self.run(f"return {parts}.every((each) => each.scrollWidth <= each.clientWidth)")
         self.run("document.body.style.width = ''")
+        self.driver.set_window_size(1280, 900)
         return fits
 
 
@@ -116,7 +119,7 @@ def test_one_example_leads_to_a_history_of_the_planted_calls(browser, birdnd, se
         browser.follow("Start marking")
         browser.mark_by_keys(4)
         browser.says("4 of 24 marked")
-        browser.until(lambda: browser.run("return player.duration > 4.9"))
+        browser.until(lambda: browser.run("return window.eval('player.duration > 4.9')"))
         browser.until(lambda: browser.run("return document.images[0].naturalWidth > 50"))
         assert browser.fits_a_phone()
         browser.type("o", "Rook", Keys.ENTER)

@@ -2,18 +2,17 @@
 
 import re
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from birdnd.pretrained.catalogue import PUBLISHED
 from tests import small_birdnet, tone_birdnet
 from tests.support import TINY, read_csv, songs, write_audio
 from tests.test_docs import REPOSITORY, follow
-from tests.tone_birdnet import BIRDS, BLACKBIRD, ENGINE, RATE, ROBIN, TIT, WARBLER, calls
+from tests.tone_birdnet import BIRDS, BLACKBIRD, RATE, ROBIN, TIT, calls
+from tests.visiting import NIGHTJAR, Visitor, history_in, plant, planted_history
 
 DOCS = REPOSITORY / "docs"
 OUT, OWN = Path("outputs/default"), Path("my_model")
@@ -39,24 +38,22 @@ def _birdnet(monkeypatch):
 
 
 @pytest.mark.usefixtures("_birdnet")
-def test_an_ecologist_without_labels_gets_from_sd_cards_to_a_checked_species_list(birdnd):
-    write_audio("cards/fen/20240501_053000.WAV", calls(TIT, ENGINE, WARBLER, ROBIN), RATE)
-    write_audio("cards/wood/20240101_053000.WAV", calls(WARBLER, BLACKBIRD), RATE)
+def test_an_ecologist_without_labels_gets_from_sd_cards_to_a_checked_survey_result(birdnd):
+    plant()
 
-    def listen(words):
-        if words[0] == "review":
-            found = read_csv(OUT / "results/cards/detections.csv")
-            verdicts = np.where(found.species == ROBIN, "wrong", "right")
-            # The report adds these two.
-            about = {"input": Path("cards").absolute(), "model_file": "birdnet"}
-            found.assign(verdict=verdicts, **about).to_csv("verdicts.csv")
+    def listen(server):
+        page = Visitor(server)
+        page.mark_truly(page.cards("matches", species=NIGHTJAR)[:20], "search")
+        page.press("retrain")
+        while cards := page.cards(order="days"):
+            page.mark_truly(cards, "days")
+        page.press("tables")
 
-    said = {words[0]: each for words, each in follow(ecologists_half(0), birdnd, [], listen)}
-    found = read_csv(OUT / "results/cards/detections.csv")
-    assert list(found.species) == [TIT, WARBLER, ROBIN, BLACKBIRD]
-    assert (found.site[3], found.time[3]) == ("wood", "2024-01-01T05:30:03.000+01:00")
-    assert f"confirmed: {BLACKBIRD}, {TIT}, {WARBLER}." in said["review"]
-    assert "48.4° N, 2.7° E in the week" in said["info"] and "[say how]" in said["info"]
+    said = {words[0]: each for words, each in follow(ecologists_half(0), birdnd, [], visit=listen)}
+    assert history_in(OUT / "results/cards") == planted_history()
+    assert read_csv(OUT / "results/cards/detections.csv").time[0] == "2024-05-01T05:00:00.000+02:00"
+    assert set(read_csv(OUT / "results/cards/species_by_site.csv").confirmed) == {"1"}
+    assert "48.4° N, 2.7° E in the week" in said["info"]
 
 
 @pytest.mark.usefixtures("_birdnet")
@@ -94,24 +91,25 @@ def test_an_ecologist_checks_a_species_list_from_a_model_of_their_own(birdnd, co
         found = read_csv(OWN / "results/cards/detections.csv")
         return found, list(zip(found.site, found.species, found.time.str[11:19], strict=True))
 
-    def listen(words):
-        if words[0] == "review":
-            found, called = detections()
-            verdicts = ["right" if each in planted else "wrong" for each in called]
-            found.assign(verdict=verdicts, input=Path("cards").absolute()).to_csv("verdicts.csv")
+    def listen(server):
+        page = Visitor(server)
+        for card in page.cards():
+            bird = PLANTED[Path(card["file"]).parent.name][int(card["start_s"]) // 5]
+            page.mark(card, "right" if bird == card["species"] else "wrong")
 
     keys = [*LEARNS, "classifier.train.steps=500", "detector.train.steps=10"]
-    said = {words[0]: each for words, each in follow(ecologists_half(1), birdnd, keys, listen)}
+    said = {
+        words[0]: each for words, each in follow(ecologists_half(1), birdnd, keys, visit=listen)
+    }
     assert "Found 60 recordings" in said["run"] and "6 species" in said["run"]
     found, called = detections()
     right = planted & set(called)
     assert len(right) >= 0.6 * len(planted) and len(right) >= 0.8 * len(called)
     assert found.time.str.endswith("+02:00").all()
-    confirmed = pd.read_csv(OWN / "review/confirmed.csv", index_col="species")
-    assert confirmed.right.to_dict() == Counter(bird for _, bird, _ in right)
-    for bird, best in confirmed.iterrows():
-        assert PLANTED[Path(best.best_in).parent.name][int(best.best_at_s) // 5] == bird
-    assert len(confirmed) >= 3 and f"confirmed: {', '.join(confirmed.index)}." in said["review"]
+    listed = read_csv(OWN / "results/cards/species_by_site.csv")
+    assert set(zip(listed.site, listed.species, listed.confirmed, strict=True)) == {
+        (site, bird, "1") for site, bird, _ in right
+    }
     assert "We detected 6 species" in said["info"] and "for 500 steps" in said["info"]
 
 

@@ -16,17 +16,19 @@ from birdnd.experiment.model_choice import open_model
 from birdnd.experiment.predict import predict_one
 from birdnd.experiment.search_by_example import search_one
 from birdnd.formats.detections import SCORES_NAME
-from birdnd.hints import command, key
+from birdnd.hints import key
 from birdnd.models.model_file import Model
 from birdnd.pretrained.catalogue import published_name
 from birdnd.results.folder import results_path
+from birdnd.results.index import INDEX
 from birdnd.results.reopening import origin_of, require_verdicts, with_former_tables
+from birdnd.results.retrained import RETRAINED_NAME
 from birdnd.results.store import stored_input
 from birdnd.serving.indexed import has_index, open_index
 from birdnd.serving.server import Server
 from birdnd.serving.survey import Survey
 from birdnd.settings import Settings
-from birdnd.terminal import say, warn
+from birdnd.terminal import say
 from birdnd.values import flattened
 
 # Of the `predict.*` keys: those that a results folder keeps by itself, and those of one command.
@@ -89,10 +91,12 @@ def serve(jobs: Jobs) -> Done[Path]:
             threading.Thread(
                 target=webbrowser.open, args=[server.one_time_address], daemon=True
             ).start()
+        before = survey.last_change_ns
         server.run()
-        if survey.has_verdicts and survey.is_history_behind:
-            again = command("serve", key("results", survey.path))
-            warn(f"history.csv lacks your latest verdicts. Press 'Write the tables' in: {again}")
+        if survey.last_change_ns != before and survey.are_tables_behind:
+            say("Bringing the tables up to date with your changes")
+            survey.write_tables()
+            say(f"Wrote {survey.path}")
     return Done([survey.path])
 
 
@@ -129,6 +133,9 @@ def _is_up_to_date(
     origin, asked = origin_of(results), _choices(settings.model_dump(mode="json"))
     former = _choices(origin)
     sites = settings.sites and str(settings.sites.absolute())
+    retrained = results / RETRAINED_NAME
+    if retrained.exists() and retrained.stat().st_mtime_ns > (results / INDEX).stat().st_mtime_ns:
+        return False
     with open_index(results) as index:
         return (
             (index.scorer, index.input.resolve()) == (model.info.scorer(decision), source.resolve())

@@ -1,9 +1,11 @@
 """birdnd's own result tables, and BirdNET's columns."""
 
 import csv
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -82,13 +84,19 @@ class _UnixLines:
 
 class CsvWriter:
     def __init__(self, file: TextIO, header: Sequence[str]) -> None:
-        self._writer = csv.writer(_UnixLines(file))
+        self._file, self._writer = file, csv.writer(_UnixLines(file))
         self._writer.writerow(header)
 
     def row(self, *cells: object) -> None:
         self._writer.writerow(
             [escape_formula(cell) if isinstance(cell, str) else cell for cell in cells]
         )
+
+
+@lru_cache(maxsize=1 << 15)
+def _cell(text: str) -> str:
+    CsvWriter(line := io.StringIO(), ["", escape_formula(text)])
+    return line.getvalue()[1:-1]
 
 
 class FilesWriter(CsvWriter):
@@ -110,19 +118,14 @@ class DetectionsWriter(CsvWriter):
         super().__init__(file, [*header, "reason"] if with_reason else header)
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
-        for each in detections:
-            self.row(
-                recording.name,
-                seconds(each.start_ms),
-                seconds(each.end_ms),
-                each.species,
-                figure(each.score, ".4f"),
-                each.common_name,
-                each.scientific_name,
-                recording.clock(each.start_ms),
-                recording.site,
-                *([each.reason] if each.reason else []),
-            )
+        # There may be millions, so text that repeats is escaped and quoted only once.
+        name, site, clock = _cell(recording.name), _cell(recording.site), cache(recording.clock)
+        self._file.writelines(
+            f"{name},{seconds(start)},{seconds(end)},{_cell(species)},{figure(score, '.4f')},"
+            f"{_cell(common)},{_cell(scientific)},{clock(start)},{site}"
+            f"{reason and f',{_cell(reason)}'}\n"
+            for start, end, species, score, common, scientific, reason in detections
+        )
 
 
 class BirdnetWriter(CsvWriter):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -32,20 +32,36 @@ class FileFacts:
         return self.length * 1000 // self.sample_rate if self.length else 0
 
 
+class Narrowed(NamedTuple):
+    """Which `species` are left, in order, and what the others would have told."""
+
+    species: Integers
+    has_sound: Flags
+
+
 @dataclass(frozen=True)
 class FileScores(FileFacts):
-    """The scores of a file's windows from `first` on, which may be only a piece of them."""
+    """The scores of a file's windows from `first` on, which may be only a piece of them.
+
+    With `narrowed`, the logits are those of some species only.
+    """
 
     logits: Floats
     outlier: Floats
     embeddings: Floats | None = None
     first: int = 0
     is_last: bool = True
+    narrowed: Narrowed | None = None
+
+    def logits_of(self, species: Integers) -> Floats:
+        return self.logits[
+            :, self.narrowed.species.searchsorted(species) if self.narrowed else species
+        ]
 
     @property
     def has_sound(self) -> Flags:
         """Which windows are more than digital silence."""
-        return self.logits.max(axis=1) > IMPOSSIBLE
+        return self.narrowed.has_sound if self.narrowed else self.logits.max(axis=1) > IMPOSSIBLE
 
     def spans_ms(self, grid: WindowGrid, hop_frames: int) -> tuple[Integers, Integers]:
         """Each window's start and end, never past the end of the file."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,9 +72,18 @@ class RowScores:
         return RowScores(calls, ungated, scores, own_scores, outlier, list(chain(*places)))
 
 
-class WindowCalls:
-    """Calls and scores, [window, species], of a recording or a piece of one, under a rule.
+class Called(NamedTuple):
+    """Each call's window, its species' place in the model, and its score."""
 
+    windows: Integers
+    species: Integers
+    scores: Floats
+
+
+class WindowCalls:
+    """Calls and scores, [window, column], of a recording or a piece of one, under a rule.
+
+    `species` has each column's place in the model. All are there unless the file is narrowed.
     `before` and `after` are the pieces beside it, which smoothing draws on. Only the `expected`
     species are called, and `unexpected` has the species of each call that this took away.
     """
@@ -89,72 +98,95 @@ class WindowCalls:
         after: FileScores | None = None,
         expected: Expected | None = None,
     ) -> None:
-        self.file, self._info, self._decision = file, info, decision
-        self._expected = expected
-        none = file.logits[:0]
-        self._lead = before.logits[-1:] if before else none
-        self._tail = after.logits[:1] if after else none
-        group_of = np.array(info.group_of)
+        self.file, self._info, self._expected = file, info, expected
+        self._before, self._after, self._own_species = before, after, len(info.species)
+        if file.narrowed:
+            self.species = file.narrowed.species
+            group_of = np.array([info.group_of[each] for each in self.species.tolist()], np.intp)
+            decision = self._narrowed(decision)
+        else:
+            self.species, group_of = np.arange(len(info.species)), np.array(info.group_of)
+        self._decision = decision
         self.starts_ms, self.ends_ms = file.spans_ms(info.encoder.grid, hop_frames)
         self.logits = file.logits
         if decision.smoothing:
-            self.logits = self._own(smoothed(self._with_neighbours(), decision.smoothing))
-        self.calls = decide(self.logits, file.outlier, group_of, decision)
-        self._before_range = self.calls
+            self.logits = self._own(
+                smoothed(self._with_neighbours(self.species), decision.smoothing)
+            )
+        self.calls = self._before_range = decide(self.logits, file.outlier, group_of, decision)
         self.unexpected: Integers = np.empty(0, np.intp)
         if expected:
-            _, self.unexpected = places_of(self.calls & ~expected.species)
-            self.calls = self.calls & expected.species
+            is_expected = expected.species[self.species]
+            self.unexpected = self.species[places_of(self.calls & ~is_expected)[1]]
+            self.calls = self.calls & is_expected
         outlier = as_heard(self.logits, file.outlier, decision)
         self._gated = gated_logits(self.logits, outlier, group_of, decision.rule)
 
-    def starting_logits(self, columns: Integers) -> Floats:
+    def _narrowed(self, decision: Decision) -> Decision:
+        thresholds = tuple(decision.thresholds[each] for each in self.species.tolist())
+        return decision.model_copy(update={"thresholds": thresholds})
+
+    def starting_logits(self, species: Integers) -> Floats:
         """What a correction adds to: 0 for a species past the model's own, and else its logit.
 
         All that is under the floor or that the gate removed counts alike.
         """
-        is_known = columns < self.calls.shape[1]
-        own = np.where(is_known, columns, 0)
+        is_known, starts = species < self._own_species, np.zeros((len(self.calls), len(species)))
+        own = self.species.searchsorted(species[is_known])
         gated, thresholds = self._gated[:, own], [self._decision.thresholds[each] for each in own]
         is_removed = (gated > thresholds) & ~self._before_range[:, own]
-        return np.where(is_removed, FLOOR, gated.clip(min=FLOOR)) * is_known
+        starts[:, is_known] = np.where(is_removed, FLOOR, gated.clip(min=FLOOR))
+        return starts
 
     def corrected(
-        self, info: ModelInfo, decision: Decision, columns: Integers, corrections: Floats
+        self, info: ModelInfo, decision: Decision, species: Integers, corrections: Floats
     ) -> Self:
-        """With `corrections` [window, column] to some logits. `info` may have further species."""
-        own = np.where(
-            self.file.has_sound[:, None], self.starting_logits(columns) + corrections, IMPOSSIBLE
+        """With `corrections` [window, species] to some logits. `info` may have further species."""
+        own = self.starting_logits(species) + corrections
+        own = np.where(self.file.has_sound[:, None], own, IMPOSSIBLE).astype(np.float32)
+        calls = (own > np.array([decision.thresholds[each] for each in species])) & (
+            own > IMPOSSIBLE
         )
-        calls = (own > [decision.thresholds[each] for each in columns]) & (own > IMPOSSIBLE)
         if self._expected:
-            calls &= np.append(self._expected.species, True)[columns.clip(max=self.calls.shape[1])]
+            calls &= np.append(self._expected.species, True)[species.clip(max=self._own_species)]
+        other = copy.copy(self)
+        other.species = np.union1d(self.species, species)
+        columns = other.species.searchsorted(species)
 
         def widened(table: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
-            wide = np.empty((len(table), len(info.species)), table.dtype)
+            wide = np.empty((len(table), len(other.species)), table.dtype)
             wide[:, : table.shape[1]], wide[:, columns] = table, values
             return wide
 
-        other = copy.copy(self)
-        other._info, other._decision, other.calls = info, decision, widened(self.calls, calls)
-        other.logits = widened(self.logits, own)
+        other._info, other._decision = info, other._narrowed(decision)
+        other.calls, other.logits = widened(self.calls, calls), widened(self.logits, own)
         other._gated = other.logits if self._gated is self.logits else widened(self._gated, own)
         return other
 
-    def _with_neighbours(self, species: Integers | slice = slice(None)) -> Floats:
-        parts = (self._lead, self.file.logits, self._tail)
-        return np.concatenate([each[:, species] for each in parts])
+    def _with_neighbours(self, species: Integers) -> Floats:
+        lead = [self._before.logits_of(species)[-1:]] if self._before else []
+        tail = [self._after.logits_of(species)[:1]] if self._after else []
+        return np.concatenate([*lead, self.file.logits_of(species), *tail])
 
     def _own(self, with_neighbours: NDArray[Any]) -> NDArray[Any]:
-        return with_neighbours[len(self._lead) : len(with_neighbours) - len(self._tail)]
+        lead = min(len(self._before.logits), 1) if self._before else 0
+        return with_neighbours[lead : lead + len(self.file.logits)]
 
     @cached_property
     def has_voice(self) -> Flags:
         """The windows beside a voice count too, since they may hold a word that was not noticed."""
         if not isinstance(self._info, PublishedInfo):
             return np.zeros(len(self.calls), bool)
-        heard = np.pad((self._with_neighbours(self._info.voices) > VOICE_LOGIT).any(axis=1), 1)
-        return self._own(heard[:-2] | heard[1:-1] | heard[2:])
+        heard = (self._with_neighbours(self._info.voices) > VOICE_LOGIT).any(axis=1)
+        near = heard.copy()
+        near[1:] |= heard[:-1]
+        near[:-1] |= heard[1:]
+        return self._own(near)
+
+    @cached_property
+    def called(self) -> Called:
+        windows, columns = places_of(self.calls)
+        return Called(windows, self.species[columns], probability(self._gated[windows, columns]))
 
     @cached_property
     def scores(self) -> Floats:
@@ -164,12 +196,8 @@ class WindowCalls:
     def own_scores(self) -> Floats:
         return self.scores if self._gated is self.logits else probability(self.logits)
 
-    @property
-    def call_scores(self) -> Floats:
-        return probability(self._gated[self.calls])
-
-    def gated(self, columns: Integers) -> Floats:
-        return self._gated[:, columns]
+    def gated(self, species: Integers) -> Floats:
+        return self._gated[:, self.species.searchsorted(species)]
 
     @cached_property
     def ungated(self) -> Flags:
@@ -188,26 +216,24 @@ class WindowCalls:
         return RowScores(self.calls, self.ungated, *scores, self.file.outlier, places)
 
     def detections(self) -> list[Detection]:
-        return [detection for _, _, detection in self._listed(self.calls, self._gated)]
+        return self._listed(self.called)
 
     def removed(self) -> list[Detection]:
         """The calls that the gate or the range took away, with their own score and the reason."""
-        logits = self.logits
-        listed = self._listed(self.ungated & ~self.calls, logits)
-        return [
-            each._replace(reason=self._reason(window, species)) for window, species, each in listed
-        ]
+        windows, columns = places_of(self.ungated & ~self.calls)
+        own = Called(windows, self.species[columns], probability(self.logits[windows, columns]))
+        found = zip(self._listed(own), windows.tolist(), columns.tolist(), strict=True)
+        return [each._replace(reason=self._reason(*place)) for each, *place in found]
 
-    def _listed(self, calls: Flags, logits: Floats) -> Iterable[tuple[int, int, Detection]]:
-        places = places_of(calls)
-        scores = probability(logits[places]).tolist()
-        for window, species, score in zip(*(each.tolist() for each in places), scores, strict=True):
-            name = self._info.species[species]
-            span = int(self.starts_ms[window]), int(self.ends_ms[window])
-            names = self._info.names.get(name, SpeciesName("", ""))
-            yield window, species, Detection(*span, name, score, *names)
+    def _listed(self, called: Called) -> list[Detection]:
+        labels = [self._info.species[each] for each in called.species.tolist()]
+        names = {each: self._info.names.get(each, SpeciesName("", "")) for each in set(labels)}
+        starts, ends = (each[called.windows].tolist() for each in (self.starts_ms, self.ends_ms))
+        rows = zip(starts, ends, labels, called.scores.tolist(), strict=True)
+        return [Detection(*row, *names[row[2]]) for row in rows]
 
-    def _reason(self, window: int, species: int) -> str:
+    def _reason(self, window: int, column: int) -> str:
+        species = self.species[column]
         if self._expected and not self._expected.species[species]:
             return self._expected.reason
         rule, cutoffs, outlier = (
@@ -217,7 +243,7 @@ class WindowCalls:
         )
         own = self._info.group_of[species]
         if rule == "soft":
-            score = figure(self.scores[window, species], ".4f")
+            score = figure(self.scores[window, column], ".4f")
             return f"soft: detector {self._info.group_name(own)} lowered the score to {score}"
         objections = (
             f"detector {self._info.group_name(group)} gave outlier logit {outlier[group]:.2f} "

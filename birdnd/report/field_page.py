@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from birdnd.arrays import Flags, Floats, Integers, places_of
+from birdnd.arrays import Flags, Floats, Integers
 from birdnd.audio.excerpts import Place
 from birdnd.encoders.protocol import Encoder
 from birdnd.errors import some_of
 from birdnd.figures import length
 from birdnd.formats.detections import Detection, Recording
+from birdnd.inference.window_calls import Called
 from birdnd.report.clocks import HOUR_MS, Clocks, clock_hours, credible_days, quarter_hours
 from birdnd.report.media import media_of
 from birdnd.report.page import Card, when_and_where, write_page
@@ -118,12 +119,10 @@ class FieldReport:
         self,
         recording: Recording,
         spans_ms: tuple[Integers, Integers],
-        calls: Flags,
-        scores: Floats,
+        called: Called,
         has_voice: Flags | None = None,
     ) -> None:
-        """calls: [window, species]. `scores` has one for each call."""
-        windows, species = places_of(calls)
+        windows, species, scores = called
         if not len(windows):
             return
         found = np.empty(len(windows), FOUND)

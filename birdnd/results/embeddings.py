@@ -1,17 +1,22 @@
 """Windows' embeddings as a results folder keeps them, and the search among them."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from birdnd.arrays import Floats, Integers
+from birdnd.audio.workers import core_count
 
 LARGEST_CODE = 127
 # So many windows at a time stay in a processor's cache.
 WINDOWS_AT_ONCE = 128
+# What a thread takes at a time.
+BATCH_WINDOWS = 2048
 # Up to this many are quicker one by one than as a matrix.
 FEW_FACTORS = 4
 # A few windows may all hold the bird that is sought, so their mean counts as if there were this
@@ -111,19 +116,38 @@ def best_matches(
     stored: Iterable[Embedded], background: Background, queries: Floats, count: int
 ) -> list[Match]:
     """Best first. Memory does not grow with the number of windows."""
+
+    def best_of(pieces: list[Embedded]) -> list[Match]:
+        scales = np.concatenate([each.scales for each in pieces])
+        codes = np.concatenate([each.codes for each in pieces])
+        similarities = background.similarities(Embedded("", 0, scales, codes), queries)
+        best = np.where(scales > 0, similarities.max(axis=1), -np.inf)
+        rows = np.flatnonzero(best > (kept[-1].similarity if len(kept) == count else -np.inf))
+        rows = rows[np.argsort(-best[rows], kind="stable")[:count]]
+        starts = np.cumsum([0, *(len(each.scales) for each in pieces)])
+        found = []
+        for row, own in zip(rows.tolist(), starts.searchsorted(rows, "right") - 1, strict=True):
+            window = pieces[own].first + row - int(starts[own])
+            found.append(
+                Match(float(best[row]), pieces[own].name, window, int(similarities[row].argmax()))
+            )
+        return found
+
     kept: list[Match] = []
-    least = -np.inf
+    workers = core_count()
+    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+        for found in pool.map(best_of, _in_batches(stored), buffersize=workers + 1):
+            # Of equals the earlier stay, however the threads have run.
+            kept = sorted(kept + found, key=lambda each: -each.similarity)[:count]
+    return kept
+
+
+def _in_batches(stored: Iterable[Embedded]) -> Iterator[list[Embedded]]:
+    batch, windows = [], 0
     for piece in stored:
-        kept += _matches(piece, background.similarities(piece, queries), least)
-        if len(kept) > 2 * count:
-            kept = sorted(kept, reverse=True)[:count]
-            least = kept[-1].similarity
-    return sorted(kept, reverse=True)[:count]
-
-
-def _matches(piece: Embedded, similarities: Floats, least: float) -> Iterator[Match]:
-    best = similarities.max(axis=1)
-    for row in np.flatnonzero((best >= least) & (piece.scales > 0)).tolist():
-        yield Match(
-            float(best[row]), piece.name, piece.first + row, int(similarities[row].argmax())
-        )
+        batch.append(piece)
+        if (windows := windows + len(piece.scales)) >= BATCH_WINDOWS:
+            yield batch
+            batch, windows = [], 0
+    if batch:
+        yield batch

@@ -21,6 +21,7 @@ from birdnd.inference.scores import FileFacts
 from birdnd.inference.scoring import score_pieces
 from birdnd.inference.window_calls import WindowCalls, piece_by_piece
 from birdnd.models.model_file import Model
+from birdnd.models.published import PublishedInfo
 from birdnd.ownership import Ledger, keep_aside
 from birdnd.results.locations import Locations
 from birdnd.results.outputs import FORMATS
@@ -115,19 +116,30 @@ class ResultsFolder:
         facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
         return Recording(file.path, name, *facts, *self.locations.origins[name])
 
-    def files(self) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
+    def files(self, narrow: bool = False) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
+        """With `narrow`, a piece may lack species that are not called in it."""
+        own = self.model.info
+        always = self.retrained_columns[self.retrained_columns < len(own.species)]
+        always = np.append(always, own.voices) if isinstance(own, PublishedInfo) else always
+        floors = np.array(self._raised.thresholds)
         for name in self.paths:
             facts = self.facts(name)
-            rule = self.model.info, self._raised, self.hop_frames, self.locations.expected(name)
-            pieces = piece_by_piece(self.store.pieces(name, facts), *rule)
+            rule = own, self._raised, self.hop_frames, self.locations.expected(name)
+            stored = (
+                self.store.narrowed_pieces(name, facts, floors, always)
+                if narrow
+                else self.store.pieces(name, facts)
+            )
+            pieces = piece_by_piece(stored, *rule)
             yield name, facts, self._corrected(name, pieces) if self.retrained.head else pieces
 
     def _corrected(self, name: str, pieces: Iterator[WindowCalls]) -> Iterator[WindowCalls]:
         head, stored = self.retrained.head, self.store.embeddings([name])
         assert head
         for windows in pieces:
-            has_rows = len(windows.calls)
-            moves = head.corrections(next(stored)) if has_rows else np.empty((0, len(head.species)))
+            moves = np.empty((0, len(head.species)))
+            while len(moves) < len(windows.calls):
+                moves = np.concatenate([moves, head.corrections(next(stored))])
             yield windows.corrected(self.info, self.in_force, self.retrained_columns, moves)
 
     def calls_at(self, name: str, first: int) -> WindowCalls:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
-from birdnd.arrays import Flags, places_of
+from birdnd.arrays import Flags
 from birdnd.audio.timeline import read_timeline
 from birdnd.decision.rule import looked_for
 from birdnd.errors import counted, some_of
@@ -85,11 +85,11 @@ class History:
         for number in np.unique(day_of).tolist():
             self._recorded_ms[number] += int(added_ms[day_of == number].sum())
         self._covered_ms = int(ends[-1])
-        rows, species = places_of(windows.calls)
+        rows, species, scores = windows.called
         verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
         stands = ~overruled(verdicts, starts[rows] / 1000, ends[rows] / 1000, species)
         days = self._days_at(recording)
-        standing = (each[stands].tolist() for each in (day_of[rows], species, windows.call_scores))
+        standing = (each[stands].tolist() for each in (day_of[rows], species, scores))
         for number, each, score in zip(*standing, strict=True):
             day = days[number]
             day.detections[each] += 1

@@ -9,12 +9,12 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from birdnd.arrays import Floats, Integers, places_of
+from birdnd.arrays import Floats, Integers
 from birdnd.decision.rule import IMPOSSIBLE, probability
 from birdnd.errors import database_error
 from birdnd.formats.detections import Detection, Recording
@@ -22,6 +22,7 @@ from birdnd.formats.text import encodable, normal_text
 from birdnd.inference.window_calls import WindowCalls
 from birdnd.ownership import HIDDEN
 from birdnd.report.clocks import day_numbers
+from birdnd.results.folder import ResultsFolder
 from birdnd.results.outputs import Output
 from birdnd.storage import digest, replacing, sound_of
 
@@ -60,13 +61,11 @@ class IndexWriter(Output):
         return int(digest([recording.name, self.results.content_hash(recording.name)]), 16)
 
     def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
-        rows, columns = places_of(windows.calls)
+        rows, columns, scores = windows.called
         if len(rows):
             labels = [self.info.species[each] for each in columns.tolist()]
             self._counts.update(labels)
-            self._insert(
-                "detections", self._rows(recording, windows, labels, rows, windows.call_scores)
-            )
+            self._insert("detections", self._rows(recording, windows, labels, rows, scores))
         if self._misses and len(windows.calls):
             self._add_misses(recording, windows)
 
@@ -141,6 +140,18 @@ class IndexWriter(Output):
         }
         self._database.execute("INSERT INTO about VALUES (?)", (json.dumps(facts),))
         return []
+
+
+def write_index(results: ResultsFolder) -> None:
+    """Alone, which is much quicker than with the other outputs."""
+    with ExitStack() as stack:
+        index = IndexWriter(results.path, results, stack)
+        for name, file, pieces in results.files(narrow=True):
+            recording = results.recording(name, file)
+            for windows in pieces:
+                index.add_windows(recording, windows)
+            index.add(recording, ())
+        index.finish()
 
 
 @contextmanager

@@ -119,7 +119,7 @@ def _write_tables(
     summary, choices = Summary(), results.choices
     with ExitStack() as stack:
         outputs = [each(staging, results, stack) for each in (*_outputs(choices), IndexWriter)]
-        for name, file, pieces in results.files():
+        for name, file, pieces in results.files(narrow=True):
             recording = results.recording(name, file)
             if left_out and file.length and (expected := results.locations.expected(name)):
                 left_out.add(expected, is_dated=recording.start_time is not None)
@@ -127,9 +127,7 @@ def _write_tables(
             for windows in pieces:
                 detections += windows.detections()
                 spans_ms = windows.starts_ms, windows.ends_ms
-                report.add_windows(
-                    recording, spans_ms, windows.calls, windows.call_scores, windows.has_voice
-                )
+                report.add_windows(recording, spans_ms, windows.called, windows.has_voice)
                 if left_out:
                     left_out.add_windows(windows)
                 for output in outputs:

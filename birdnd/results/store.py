@@ -5,12 +5,13 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from birdnd.arrays import Floats
+from birdnd.arrays import Floats, Integers
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
@@ -18,12 +19,13 @@ from birdnd.locks import exclusive
 from birdnd.models.model_file import ModelInfo
 from birdnd.ownership import adopt
 from birdnd.results.embeddings import Embedded
-from birdnd.results.sparse_logits import packed, unpacked
+from birdnd.results.sparse_logits import narrowed, packed, unpacked
 from birdnd.storage import COMMIT_INTERVAL_S
 
 FORMAT_VERSION = 2
 # Ends the `windowing` of a file whose logits are sparse.
 SPARSE = "-sparse"
+JOINED_PIECES = 16
 # A row of `files` has no length until its last piece is stored. `listed` are the recordings that
 # the present outputs speak of.
 SCHEMA = (
@@ -110,6 +112,25 @@ class ScoreStore:
             if weights == self._info.weights_digest:
                 groups = np.frombuffer(outlier, "<f4").reshape(groups.shape)
             yield FileScores(**vars(facts), logits=species, outlier=groups, first=first)
+
+    def narrowed_pieces(
+        self, name: str, facts: FileFacts, floors: Floats, always: Integers
+    ) -> Iterator[FileScores]:
+        """As `pieces`, but sparse ones lack the species that never pass their `floors`."""
+        query = f"SELECT id, windowing FROM files WHERE {_USABLE}"
+        number, windowing = self._database.execute(query, self._keys(name)).fetchone()
+        if windowing == self._whole:
+            yield from self.pieces(name, facts)
+            return
+        query = "SELECT first, logits, length(outlier) FROM pieces WHERE file = ? ORDER BY first"
+        for rows in batched(self._database.execute(query, (number,)), JOINED_PIECES, strict=False):
+            parts = [(logits, size // (4 * self._info.groups)) for _, logits, size in rows]
+            logits, kept = narrowed(parts, floors, always)
+            # Only a model without detectors is stored sparsely.
+            outlier = np.full((len(logits), self._info.groups), np.nan, np.float32)
+            yield FileScores(
+                **vars(facts), logits=logits, outlier=outlier, first=rows[0][0], narrowed=kept
+            )
 
     def _keys(self, name: str) -> tuple[bytes, str, str, str]:
         return os.fsencode(name), self._windowing, self._whole, self._info.classifier_digest

@@ -68,7 +68,7 @@ def overview(survey: Survey) -> bytes:
             counts=counts,
             marked=marked,
             confirmed=confirmed,
-            is_behind=survey.is_history_behind,
+            is_behind=survey.are_tables_behind,
             results=survey.path.absolute(),
             verdicts=survey.settings.review.folder.absolute(),
             notes=survey.notes,

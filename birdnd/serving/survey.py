@@ -23,7 +23,7 @@ from birdnd.models.model_file import Model
 from birdnd.ownership import require_own
 from birdnd.results.checked import Checked
 from birdnd.results.folder import ResultsFolder, results_path
-from birdnd.results.index import INDEX
+from birdnd.results.index import INDEX, write_index
 from birdnd.results.learning import learn_head
 from birdnd.results.matches import MATCHES_NAME, most_alike
 from birdnd.results.outputs import HistoryTables
@@ -68,17 +68,18 @@ class Survey:
             yield index
 
     @property
-    def has_verdicts(self) -> bool:
-        return (self.settings.review.folder / TABLE_NAME).is_file()
+    def last_change_ns(self) -> int:
+        """When a verdict or the retraining last changed, or 0 if there is neither."""
+        folder = self.settings.review.folder
+        # The folder's own time tells when the last verdict was taken back.
+        verdicts = folder / TABLE_NAME if (folder / TABLE_NAME).is_file() else folder
+        changed = [verdicts, self.path / RETRAINED_NAME]
+        return max((each.stat().st_mtime_ns for each in changed if each.exists()), default=0)
 
     @property
-    def is_history_behind(self) -> bool:
-        history, verdicts = self.path / HistoryTables.files[0], self.settings.review.folder
-        if not history.is_file():
-            return True
-        # The folder's own time tells when the last verdict was taken back.
-        table = verdicts / TABLE_NAME if self.has_verdicts else verdicts
-        return table.exists() and table.stat().st_mtime_ns > history.stat().st_mtime_ns
+    def are_tables_behind(self) -> bool:
+        history = self.path / HistoryTables.files[0]
+        return not history.is_file() or history.stat().st_mtime_ns < self.last_change_ns
 
     def label_for(self, typed: str, index: Index) -> str:
         """One of the model's labels, or else the name of a species that is new to it."""
@@ -179,7 +180,7 @@ class Survey:
         self._rewrite(raised)
 
     def _rewrite(self, change: Callable[[ResultsFolder], Retrained] | None) -> None:
-        """Write every output again from the stored scores, with the history among them."""
+        """A `change` reaches only the index. Without one, all is written, the history too."""
         with self._busy:
             if change:
                 self.settings = self.settings.giving({"predict.retrained": True})
@@ -193,5 +194,8 @@ class Survey:
                 results.update()
                 if change:
                     results.follow(change(results))
+                    # Should the process die between these two, the next start mends the index.
                     results.retrained.write(self.path)
-                self.notes = publish(results).notes
+                    write_index(results)
+                else:
+                    self.notes = publish(results).notes

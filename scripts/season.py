@@ -101,7 +101,11 @@ def time_serving(keys: list[str]) -> dict[str, str]:
                 cards = map(json.loads, re.findall("data-window='(.*?)'", page)[:VERDICTS_EACH])
                 for number, card in enumerate(cards):
                     verdicts = {card["species"]: "right" if number % 3 else "wrong"}
-                    body = card["place"] | {"verdicts": verdicts, "picked": ""}
+                    body = card["place"] | {
+                        "verdicts": verdicts,
+                        "picked": "sample",
+                        "species": card["species"],
+                    }
                     timed("A verdict", "verdicts", requests.post, json=body)
             timed("The best of all detections", "detections")
             timed("Each day's best, of all species", "detections?order=days")

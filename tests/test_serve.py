@@ -15,6 +15,7 @@ from PIL import Image
 
 from birdnd.audio.decode import AudioStream
 from birdnd.corpus.reviewed import read_reviewed
+from birdnd.results.history import History
 from birdnd.serving import lists
 from tests import small_birdnet, tone_birdnet
 from tests.support import decode, read_csv, rewrite_decisions, songs, write_audio
@@ -233,11 +234,12 @@ def test_a_cnn_is_retrained_under_any_gate(serve, predict, rule):
 
     def visit(server):
         page = Visitor(server)
-        for card in page.cards(species="riser"):
+        for card in page.cards("matches", species="riser")[:3]:
             page.mark(card, {"riser": "wrong", "my bird": "right"})
         page.press("retrain")
 
-    serve(visit, "results=found")
+    write_audio("like.wav", songs("riser", seed=2))
+    serve(visit, "results=found", "like=like.wav")
     after = read_csv("found/detections.csv")
     assert json.loads(Path("found/settings.json").read_text())["gate"] == rule
     assert (
@@ -264,7 +266,7 @@ def test_a_random_sample_gives_a_threshold_that_can_be_used_and_dropped(visiting
         assert "To learn how many are right" in page.read(f"species?species={TIT}")
         for turn, count in enumerate((4, 24, 24)):
             for card in page.cards(order="sample", species=TIT, least=0.99)[:count]:
-                page.mark(card, "right" if truth[card["start_s"]] else "wrong", "")
+                page.mark(card, "right" if truth[card["start_s"]] else "wrong", "sample")
             if not turn:
                 assert "90% yet" in page.read(f"species?species={TIT}")
         form = page.ask(f"species?species={TIT}").text
@@ -324,7 +326,7 @@ def test_verdicts_from_two_servers_at_once_survive_a_kill(spawn, predict, model,
             def mark(number):
                 if number % 2:
                     return Visitor(server).mark(cards[number], "right")
-                body = cards[number]["place"] | {"picked": "best"}
+                body = cards[number]["place"] | {"picked": "best", "species": ""}
                 body["verdicts"] = {cards[number]["species"]: "right"}
                 return requests.post(f"{address}verdicts", json=body, timeout=60).raise_for_status()
 
@@ -337,3 +339,101 @@ def test_verdicts_from_two_servers_at_once_survive_a_kill(spawn, predict, model,
         other.send_signal(signal.SIGKILL)
         other.communicate()
     assert len(read_csv(VERDICTS)) == len(cards) == 12
+
+
+def test_a_verdict_made_while_the_tables_are_written_is_not_left_out(visiting, monkeypatch):
+    @visiting()
+    def _(page):
+        (card,), notes = page.cards(species=BLACKBIRD), History.notes
+        with monkeypatch.context() as patched:
+            patched.setattr(History, "notes", lambda own: page.mark(card, "wrong") and notes(own))
+            assert "not up to date" in page.press("tables")
+
+    assert history_in(RESULTS)["fen", "03", BLACKBIRD] == "0"
+
+
+def test_the_page_follows_edited_lists_and_new_scores_but_no_stray_recording(visiting, birdnd):
+    Path("birds.txt").write_text(TIT)
+    birdnd("predict", *KEYS, "predict.species=birds.txt")
+    Path("birds.txt").write_text(f"{TIT}\n{BLACKBIRD}")
+
+    @visiting("input=cards", "review.folder=mine")
+    def _(page):
+        page.mark(*page.cards(species=BLACKBIRD), "unsure")
+
+    write_audio("cards/new/20240501_050000.wav", sound_of(NIGHTJAR, seed=8), RATE)
+    birdnd("search", *KEYS, "like=nightjar.wav")
+
+    @visiting("input=cards")
+    def _(page):
+        assert "the 31 windows" in page.read("matches") and len(page.cards(show="unsure")) == 1
+        assert "suggests unmarked" in page.read("detections?show=right&order=days", 400)
+        shutil.rmtree("cards/wood")
+        assert "come or gone: wood/" in page.press("tables", 400)
+
+
+def test_each_channel_has_its_own_verdicts(visiting):
+    shutil.rmtree("cards")
+    write_audio("cards/20240501_050000.wav", np.column_stack([sound_of(TIT), sound_of(GATE)]), RATE)
+    for channel, verdict in ((1, "right"), (2, "wrong")):
+
+        @visiting(*KEYS, f"results={channel}", f"predict.channel={channel}")
+        def _(page, verdict=verdict):
+            page.mark(*page.cards(show="unchecked"), verdict)
+
+    visiting("results=1")(lambda page: page.press("tables"))
+    assert [list(history_in(each).values()) for each in "12"] == [["1"], ["0"]]
+
+
+def test_the_page_corrects_a_reports_verdicts_and_keeps_the_rest(visiting, birdnd):
+    shutil.rmtree("cards")
+    write_audio("cards/20240501_050000.wav", sound_of(TIT, TIT, BLACKBIRD), RATE)
+    birdnd("predict", *KEYS, "predict.threshold=0", f"predict.species={TIT},{BLACKBIRD}")
+    rows = ["0,6,Great Tit,right", "6,9,Great Tit,nocall", "0,3,Eurasian Blackbird,right"]
+    lines = [f"20240501_050000.wav,0.9,{row}" for row in rows]
+    Path("v.csv").write_text("\n".join(["file,score,start_s,end_s,species,verdict", *lines]))
+    birdnd("review", "labels=v.csv", *KEYS)
+
+    @visiting("input=cards")
+    def _(page):
+        *tits, last = page.cards(species=TIT, order="place")
+        for card in tits:
+            page.mark(card, "wrong")
+        assert page.mark(last, "wrong").json["verdicts"] == {TIT: "wrong", BLACKBIRD: "wrong"}
+        assert page.mark(last, "").json["verdicts"] == {BLACKBIRD: "wrong"}
+        page.mark(last, "wrong")
+        for card in page.cards(species=BLACKBIRD):
+            page.mark(card, "wrong")
+        assert "heard them all, and marked 0" in page.read(f"species?species={BLACKBIRD}")
+
+    birdnd("review", "labels=v.csv", *KEYS)
+    visiting("input=cards")(lambda page: page.press("tables"))
+    assert list(history_in(RESULTS).values()) == ["0", "0"]
+
+
+def test_retraining_finds_a_bird_outside_its_range_and_learns_no_stray_name(visiting):
+    write_audio("cards/fen/20240502_060000.wav", sound_of(BLACKBIRD, None, seed=8), RATE)
+    write_audio("like.wav", sound_of(BLACKBIRD, seed=9), RATE)
+
+    @visiting(*KEYS, "like=like.wav", "predict.latitude=52", "predict.longitude=-1")
+    def _(page):
+        assert page.cards(species=BLACKBIRD) == []
+        page.mark(
+            page.cards("matches", species=BLACKBIRD)[0], {BLACKBIRD: "right", "Rook": "right"}
+        )
+        assert "needs 3 right verdicts: Rook" in page.press("retrain")
+
+    days = {
+        bird: [own for place, own in history_in(RESULTS).items() if bird in place]
+        for bird in (BLACKBIRD, "Rook")
+    }
+    assert days[BLACKBIRD] == ["0", "1", "1", "0", "NA", "0"] and set(days["Rook"]) == {"1", "NA"}
+
+
+def test_no_other_model_stands_in_for_one_that_is_gone(serve, predict, model, experiment):
+    write_audio("cards/a.wav", songs("riser"))
+    shutil.copy(model, "mine.safetensors")
+    predict("model=mine.safetensors")
+    for path in (Path("mine.safetensors"), experiment / "model.safetensors"):
+        path.unlink()
+    assert "which is gone" in serve(None, "results=found", status=2).err

@@ -15,6 +15,8 @@ from tests import small_birdnet, tone_birdnet
 from tests.visiting import NIGHTJAR, history_in, plant, planted_at, planted_history
 
 RUN = Server.run
+DURATION = """const sound = new Audio(document.querySelector(".play").dataset.sound);
+sound.onloadeddata = sound.onerror = () => arguments[0](sound.duration);"""
 
 
 def chromium(program, driver):
@@ -119,11 +121,13 @@ def test_one_example_leads_to_a_history_of_the_planted_calls(browser, birdnd, se
         browser.follow("Start marking")
         browser.mark_by_keys(4)
         browser.says("4 of 24 marked")
-        browser.until(lambda: browser.run("return window.eval('player.duration > 4.9')"))
+        assert browser.driver.execute_async_script(DURATION) > 4.9
         browser.until(lambda: browser.run("return document.images[0].naturalWidth > 50"))
         assert browser.fits_a_phone()
         browser.type("o", "Rook", Keys.ENTER)
-        browser.press("Rook (new to the model)")
+        browser.says("Rook (new to the model)")
+        browser.type("u")
+        browser.says("4 of 24 marked")
         browser.press("Unsure", browser.all(".card")[4])
         browser.follow("Retrain")
         browser.says("added 6 detections")

@@ -90,7 +90,7 @@ class Visitor:
 
     def mark(self, card, verdicts, picked="best", status=200):
         verdicts = {card["species"]: verdicts} if isinstance(verdicts, str) else verdicts
-        body = card["place"] | {"verdicts": verdicts, "picked": picked}
+        body = card["place"] | {"verdicts": verdicts, "species": card["species"], "picked": picked}
         return self.ask("verdicts", status, "POST", json=body)
 
     def mark_truly(self, cards, picked="best"):

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -15,11 +15,10 @@ from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import RIGHT, UNKNOWN_SOUND, UNSURE, WINDOW, read_verdicts
+from birdnd.formats.verdicts import RIGHT, TABLE_NAME, UNKNOWN_SOUND, UNSURE, WINDOW, read_verdicts
 from birdnd.storage import content_hash, sound_stamp, write_bytes
 from birdnd.values import NOCALL
 
-TABLE_NAME = "windows.csv"
 # `file` is the window's own audio, blank where it could not be read, and `input` its recording.
 COLUMNS = ["file", "species", "verdict", "score", "input", "start_s", "end_s"]
 COLUMNS += [
@@ -38,7 +37,18 @@ SOUND = ["file", "species"]
 def read_windows(folder: Path) -> pd.DataFrame:
     if not (folder / TABLE_NAME).exists():
         return pd.DataFrame(columns=COLUMNS)
-    return read_verdicts(folder / TABLE_NAME, blank_files=True)
+    return _read(folder / TABLE_NAME, content_hash(folder / TABLE_NAME)).copy()
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, _content: str) -> pd.DataFrame:
+    """`serve` asks for it with every page and verdict."""
+    return read_verdicts(path, blank_files=True)
+
+
+def heard_on(windows: pd.DataFrame, channel: int | None) -> pd.Series[bool]:
+    """All but the verdicts on another single channel, which holds another sound."""
+    return windows.channel.isna() | (windows.channel == channel) | (channel is None)
 
 
 def sure(windows: pd.DataFrame) -> pd.DataFrame:
@@ -81,12 +91,21 @@ def add_windows(
         audio = next((kept[key] for key in _detections(own) if key in kept), ("", ""))
         try:
             if not (audio[0] and first.sound == UNKNOWN_SOUND):
-                audio = _keep_audio(folder, source, first), hash_of(source)
+                # The page knows the hash, which would take it long to work out for each verdict.
+                audio = (
+                    _keep_audio(folder, source, first),
+                    (first.picked and first.source_hash) or hash_of(source),
+                )
         except UnreadableAudio as error:
             if not audio[0]:
                 problems[str(source)] = str(error)
         rows.append(own.assign(file=audio[0], source_hash=audio[1]))
-    return _latest(pd.concat([*earlier, pd.concat(rows).sort_index()], ignore_index=True)), problems
+    joined = pd.concat([*earlier, pd.concat(rows).sort_index()], ignore_index=True)
+    # A report saves its earlier verdicts again, which must not undo a correction in the page.
+    in_turn = joined.sort_values(
+        "picked", key=lambda own: own != "", kind="stable", ignore_index=True
+    )
+    return _latest(in_turn), problems
 
 
 def _keep_audio(folder: Path, source: Path, verdict: pd.Series) -> str:

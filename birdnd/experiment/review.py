@@ -9,7 +9,6 @@ import pandas as pd
 
 from birdnd.audio.files import folder_of
 from birdnd.corpus.reviewed import (
-    TABLE_NAME,
     add_windows,
     as_stored,
     distinct,
@@ -22,7 +21,7 @@ from birdnd.errors import InputError, some_of
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
 from birdnd.experiment.retraining import recipe_keys
-from birdnd.formats.verdicts import read_verdicts
+from birdnd.formats.verdicts import TABLE_NAME, read_verdicts
 from birdnd.hints import command, key, model_keys
 from birdnd.inference.choices import THRESHOLDS_NAME, SpeciesFinder
 from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo

@@ -17,12 +17,11 @@ from birdnd.experiment.predict import predict_one
 from birdnd.experiment.search_by_example import search_one
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.hints import key
-from birdnd.models.model_file import Model
+from birdnd.models.model_file import Model, read_model
 from birdnd.pretrained.catalogue import published_name
+from birdnd.results.basis import basis_of_index
 from birdnd.results.folder import results_path
-from birdnd.results.index import INDEX
 from birdnd.results.reopening import origin_of, require_verdicts, with_former_tables
-from birdnd.results.retrained import RETRAINED_NAME
 from birdnd.results.store import stored_input
 from birdnd.serving.indexed import has_index, open_index
 from birdnd.serving.server import Server
@@ -33,7 +32,7 @@ from birdnd.values import flattened
 
 # Of the `predict.*` keys: those that a results folder keeps by itself, and those of one command.
 REMEMBERED = ("formats", "removed", "latitude", "longitude", "occurrence", "embeddings")
-PASSING = ("engine", "jobs", "job")
+PASSING = ("engine", "jobs", "job", "retrained")
 
 
 def former_keys(jobs: Jobs) -> list[str]:
@@ -50,6 +49,13 @@ def former_keys(jobs: Jobs) -> list[str]:
     if model and not (settings.names_model and model != settings.model_origin):
         own = (keys.get("out", settings.out) / "model.safetensors").absolute()
         is_there = published_name(Path(model)) or Path(model).is_file()
+        # An experiment may have been moved whole.
+        if not is_there and not (
+            own.is_file() and read_model(own).info.weights_digest == origin.get("weights_digest")
+        ):
+            raise InputError(
+                f"{results} was made with {model}, which is gone. Name it with model=."
+            )
         keys |= {"model": model} if is_there and model != str(own) else {}
         present = _choices(settings.model_dump(mode="json"))
         skipped = {f"predict.{name}" for name in REMEMBERED + PASSING}
@@ -91,9 +97,9 @@ def serve(jobs: Jobs) -> Done[Path]:
             threading.Thread(
                 target=webbrowser.open, args=[server.one_time_address], daemon=True
             ).start()
-        before = survey.last_change_ns
+        before = survey.basis
         server.run()
-        if survey.last_change_ns != before and survey.are_tables_behind:
+        if survey.basis != before and survey.are_tables_behind:
             say("Bringing the tables up to date with your changes")
             survey.write_tables()
             say(f"Wrote {survey.path}")
@@ -112,7 +118,7 @@ def _started(settings: Settings) -> Iterator[tuple[Server, Survey]]:
     if settings.like:
         search_one(settings)
     model, decision = open_model(settings)
-    if not _is_up_to_date(settings, source, results, model, decision):
+    if not _is_up_to_date(settings, results, model, decision):
         is_new = not (results / SCORES_NAME).exists() and "predict.embeddings" not in settings.given
         predict_one(settings.giving({"predict.embeddings": True}) if is_new else settings, source)
     with tempfile.TemporaryDirectory() as scratch:
@@ -124,21 +130,13 @@ def _started(settings: Settings) -> Iterator[tuple[Server, Survey]]:
             server.close()
 
 
-def _is_up_to_date(
-    settings: Settings, source: Path, results: Path, model: Model, decision: Decision
-) -> bool:
+def _is_up_to_date(settings: Settings, results: Path, model: Model, decision: Decision) -> bool:
     """Whether they were made as is asked for now. New recordings are not looked for."""
-    if settings.like or not has_index(results):
+    if not has_index(results):
         return False
-    origin, asked = origin_of(results), _choices(settings.model_dump(mode="json"))
-    former = _choices(origin)
-    sites = settings.sites and str(settings.sites.absolute())
-    retrained = results / RETRAINED_NAME
-    if retrained.exists() and retrained.stat().st_mtime_ns > (results / INDEX).stat().st_mtime_ns:
-        return False
+    former, asked = _choices(origin_of(results)), _choices(settings.model_dump(mode="json"))
+    # What these files say is part of the decision.
+    names = (asked.keys() & settings.given) - {"predict.thresholds", "predict.species"}
     with open_index(results) as index:
-        return (
-            (index.scorer, index.input.resolve()) == (model.info.scorer(decision), source.resolve())
-            and (origin.get("gate"), origin.get("sites")) == (decision.rule, sites)
-            and all(former.get(name) == asked[name] for name in asked.keys() & settings.given)
-        )
+        is_same = index.basis == basis_of_index(results, settings, model.info, decision)
+    return is_same and all(former.get(name) == asked[name] for name in names)

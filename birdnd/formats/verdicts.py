@@ -17,6 +17,10 @@ SPELLINGS = {
     NOCALL: NOCALL,
     UNSURE: UNSURE,
 }
+# A review folder's own table.
+TABLE_NAME = "windows.csv"
+# What a verdict can be `picked` from and still be drawn evenly: a report, or the page's sample.
+EVENLY = ("", "sample")
 LONGEST_S = 60
 # The stamp of a verdict that a report of format 1 left in the browser.
 UNKNOWN_SOUND = "unknown"
@@ -30,7 +34,7 @@ def read_verdicts(path: Path, blank_files: bool = False) -> pd.DataFrame:
     `input` may be blank, as may what a report adds: the `threshold` and `gate` that were in force,
     the `channel` that was heard, a `sound` stamp of the recording, the `model` that gave the score
     and its `model_file`. A review folder adds the recording's `source_hash` and input `folder`,
-    and the list that a window was `picked` from, if it was not drawn evenly.
+    and the list of `serve` that a window was `picked` from.
     """
     if not path.is_file():
         raise InputError(

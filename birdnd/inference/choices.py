@@ -34,20 +34,20 @@ class SpeciesFinder:
     """
 
     def __init__(self, info: ModelInfo, names: Mapping[str, SpeciesName] | None = None) -> None:
-        self._info, self._names = info, names or {}
+        self.info, self._names = info, names or {}
         self._exact = {label: index for index, label in enumerate(info.species)}
 
     @cached_property
     def _loose(self) -> dict[str, set[int]]:
         loose: dict[str, set[int]] = defaultdict(set)
         for label, index in self._exact.items():
-            for name in filter(None, (label, *self._info.names.get(label, ()))):
+            for name in filter(None, (label, *self.info.names.get(label, ()))):
                 loose[name.casefold()].add(index)
         return loose
 
     @cached_property
     def _matcher(self) -> SpeciesMatcher:
-        return SpeciesMatcher(list(self._info.names.values()))
+        return SpeciesMatcher(list(self.info.names.values()))
 
     def find(self, typed: str) -> set[int]:
         """Several if a name is shared, as by a species' song and its call."""
@@ -56,7 +56,7 @@ class SpeciesFinder:
             return {self._exact[name]}
         scientific = name.partition("_")[0] if " " in name.partition("_")[0] else name
         found = self._loose.get(name.casefold()) or self._loose.get(scientific.casefold(), set())
-        if found or not isinstance(self._info, PublishedInfo):
+        if found or not isinstance(self.info, PublishedInfo):
             return found
         match = self._matcher.find(name, self._names)
         return set() if match is None else {match}
@@ -71,8 +71,8 @@ class SpeciesFinder:
         return found
 
     def _suggestion(self, name: str) -> str:
-        if isinstance(self._info, PublishedInfo) and (alike := self._matcher.namesakes(name)):
-            return f" Did you mean {' or '.join(self._info.species[each] for each in alike)}?"
+        if isinstance(self.info, PublishedInfo) and (alike := self._matcher.namesakes(name)):
+            return f" Did you mean {' or '.join(self.info.species[each] for each in alike)}?"
         return suggestion(name.casefold(), self._loose)
 
 

@@ -1,59 +1,72 @@
 """The verdicts of a review folder, by the recording that they are about."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from birdnd.arrays import Flags, Floats, Integers
-from birdnd.corpus.reviewed import read_windows, sure
+from birdnd.corpus.reviewed import heard_on, read_windows
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import RIGHT
+from birdnd.formats.verdicts import RIGHT, UNSURE, WRONG
 from birdnd.inference.choices import SpeciesFinder
 from birdnd.inference.scores import overlapping
-from birdnd.models.model_file import ModelInfo
 from birdnd.values import NOCALL
 
 
 class Verdict(NamedTuple):
-    """`species` is a position in `Checked.labels`, or None for a nocall that names none of them."""
+    """`species` is a position in `Checked.labels`."""
 
     start_s: float
     end_s: float
-    species: int | None
+    species: int
     verdict: str
+
+    def rules_out(self, species: int | Integers) -> bool | Flags:
+        return (self.verdict == NOCALL) | ((self.verdict == WRONG) & (species == self.species))
 
 
 class Checked:
-    """`labels` are the model's species, and then any others that have a right verdict."""
+    """`labels` are the model's species, and then any other names that have a verdict.
 
-    def __init__(self, folder: Path, info: ModelInfo) -> None:
-        self._by_recording: dict[str, list[Verdict]] = defaultdict(list)
-        self.labels = list(info.species)
-        finder, windows = SpeciesFinder(info), sure(read_windows(folder))
-        found = {name: finder.find(name) for name in windows.species}
-        for name in dict.fromkeys(windows.species[windows.verdict == RIGHT]):
-            if not found[name]:
-                found[name] = {len(self.labels)}
-                self.labels.append(name)
-        for row in windows.to_dict("records"):
-            species = min(own_species) if len(own_species := found[row["species"]]) == 1 else None
-            verdict = Verdict(row["start_s"], row["end_s"], species, row["verdict"])
-            # Another card may have had a file at that path, and a file may have moved.
-            own = self._by_recording[row["source_hash"] or row["input"]]
-            if verdict.verdict == NOCALL:
-                # It is the later word on that window, whichever species was on the card.
-                own[:] = [
-                    each._replace(verdict=NOCALL) if each[:2] == verdict[:2] else each
-                    for each in own
-                ]
-            if species is not None or verdict.verdict == NOCALL:
-                own.append(verdict)
+    `by_recording` goes by a recording's hash, or by its path where that is not known. Another card
+    may have had a file at that path, and a file may have moved.
+    """
+
+    def __init__(self, folder: Path, finder: SpeciesFinder, channel: int | None) -> None:
+        self.labels, windows = list(finder.info.species), read_windows(folder)
+        windows, position = windows[heard_on(windows, channel)], {}
+        for name in dict.fromkeys(windows.species.tolist()):
+            found = finder.find(name)
+            position[name] = found.pop() if len(found) == 1 else len(self.labels)
+            self.labels += [name] * (position[name] == len(self.labels))
+        in_order = defaultdict(list)
+        columns = ["source_hash", "input", "start_s", "end_s", "species", "verdict"]
+        for content, path, start_s, end_s, name, verdict in windows[columns].to_numpy().tolist():
+            in_order[content or path].append(Verdict(start_s, end_s, position[name], verdict))
+        self.by_recording = {key: list(_standing(own)) for key, own in in_order.items()}
 
     def of(self, path: Path, content_hash: str) -> list[Verdict]:
+        """Without the unsure ones, which say only that a window has been heard."""
         keys = content_hash, normal_text(str(path))
-        return [each for key in keys for each in self._by_recording.get(key, ())]
+        own = (each for key in keys for each in self.by_recording.get(key, ()))
+        return [each for each in own if each.verdict != UNSURE]
+
+
+def _standing(verdicts: list[Verdict]) -> Iterator[Verdict]:
+    """A right one falls once later ones have ruled its species out in all of its stretch."""
+    for number, each in enumerate(verdicts):
+        reached = each.start_s
+        if each.verdict == RIGHT:
+            near = (
+                e for e in verdicts[number + 1 :] if e.start_s < each.end_s and e.end_s > reached
+            )
+            for later in sorted(near):
+                if later.start_s <= reached and later.rules_out(each.species):
+                    reached = max(reached, later.end_s)
+        yield each._replace(verdict=WRONG) if reached >= each.end_s else each
 
 
 def overruled(
@@ -62,7 +75,5 @@ def overruled(
     """Which of a recording's detections a person has found wrong."""
     wrong = np.zeros(len(species), bool)
     for each in verdicts:
-        if each.verdict != RIGHT:
-            is_meant = (species == each.species) | (each.verdict == NOCALL)
-            wrong |= is_meant & overlapping(starts_s, ends_s, each.start_s, each.end_s)
+        wrong |= each.rules_out(species) & overlapping(starts_s, ends_s, each.start_s, each.end_s)
     return wrong

@@ -17,6 +17,7 @@ from birdnd.decision.rule import FLOOR, Decision, detectors_needed
 from birdnd.errors import InputError, counted
 from birdnd.formats.detections import Recording
 from birdnd.inference.engine import Engine
+from birdnd.inference.ranges import Expected
 from birdnd.inference.scores import FileFacts
 from birdnd.inference.scoring import score_pieces
 from birdnd.inference.window_calls import WindowCalls, piece_by_piece
@@ -76,6 +77,8 @@ class ResultsFolder:
         self.in_force = retrained.deciding(self.decision, self.info, self.choices.threshold)
         own = self.in_force.thresholds[: len(self.decision.thresholds)]
         self._raised = self.decision.model_copy(update={"thresholds": own})
+        lifted = retrained.head.everywhere if retrained.head else ()
+        self._everywhere = np.array([each in lifted for each in self.model.info.species])
         self.retrained_columns = np.array(
             list(map(self.info.species.index, retrained.species)), int
         )
@@ -116,6 +119,14 @@ class ResultsFolder:
         facts = (file.status, file.damage, file.sample_rate, file.length, file.duration_ms)
         return Recording(file.path, name, *facts, *self.locations.origins[name])
 
+    def site_of(self, recording: Recording) -> str:
+        return recording.site or self.title
+
+    def expected(self, name: str) -> Expected | None:
+        """By the range model, but for the species on which a person has proved it wrong."""
+        own = self.locations.expected(name)
+        return own and own._replace(species=own.species | self._everywhere)
+
     def files(self, narrow: bool = False) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
         """With `narrow`, a piece may lack species that are not called in it."""
         own = self.model.info
@@ -124,7 +135,7 @@ class ResultsFolder:
         floors = np.array(self._raised.thresholds)
         for name in self.paths:
             facts = self.facts(name)
-            rule = own, self._raised, self.hop_frames, self.locations.expected(name)
+            rule = own, self._raised, self.hop_frames, self.expected(name)
             stored = (
                 self.store.narrowed_pieces(name, facts, floors, always)
                 if narrow

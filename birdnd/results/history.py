@@ -16,6 +16,7 @@ from birdnd.errors import counted, some_of
 from birdnd.figures import figure
 from birdnd.formats.detections import CsvWriter, Recording
 from birdnd.formats.verdicts import RIGHT
+from birdnd.inference.choices import SpeciesFinder
 from birdnd.inference.window_calls import WindowCalls
 from birdnd.report.clocks import FURTHEST_DAYS, UNDATED, day_numbers
 from birdnd.results.checked import Checked, overruled
@@ -48,7 +49,9 @@ class History:
 
     def __init__(self, results: ResultsFolder) -> None:
         self._results, self._info = results, results.info
-        self._checked = Checked(results.settings.review.folder, self._info)
+        self._checked = Checked(
+            results.settings.review.folder, SpeciesFinder(self._info), results.choices.channel
+        )
         self._labels = self._checked.labels
         # A species that only a person has named is not looked for.
         self._sought = self._of_every_label(looked_for(results.in_force), False)
@@ -68,7 +71,7 @@ class History:
         self._recorded_ms: Counter[int] = Counter()
 
     def _days_at(self, recording: Recording) -> dict[int, _Day]:
-        return self._sites.setdefault(recording.site or self._results.title, defaultdict(_Day))
+        return self._sites.setdefault(self._results.site_of(recording), defaultdict(_Day))
 
     def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
         starts, ends = windows.starts_ms, windows.ends_ms
@@ -97,7 +100,7 @@ class History:
 
     def end(self, recording: Recording) -> None:
         days = self._days_at(recording)
-        expected = self._results.locations.expected(recording.name)
+        expected = self._results.expected(recording.name)
         sought = self._of_every_label(expected.species, True) if expected else self._sought
         for number, recorded_ms in self._recorded_ms.items():
             day = days[number]
@@ -108,8 +111,8 @@ class History:
             days.setdefault(recording.start_time.toordinal(), _Day())
         verdicts = self._checked.of(recording.path, self._results.content_hash(recording.name))
         for each in verdicts:
-            self._reviewed |= {each.species} if each.species is not None else set()
-            if each.verdict == RIGHT and each.species is not None:
+            self._reviewed |= {each.species} if each.species < len(self._info.species) else set()
+            if each.verdict == RIGHT:
                 (number,) = day_numbers(recording, np.array([round(1000 * each.start_s)]))
                 days[int(number)].confirmed.add(each.species)
         self._verdicts_used += len(verdicts)

@@ -22,6 +22,7 @@ from birdnd.formats.text import encodable, normal_text
 from birdnd.inference.window_calls import WindowCalls
 from birdnd.ownership import HIDDEN
 from birdnd.report.clocks import day_numbers
+from birdnd.results.basis import basis_of_index
 from birdnd.results.folder import ResultsFolder
 from birdnd.results.outputs import Output
 from birdnd.storage import digest, replacing, sound_of
@@ -104,7 +105,7 @@ class IndexWriter(Output):
         self._database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def _site(self, recording: Recording) -> str:
-        return encodable(recording.site or self.results.title)
+        return encodable(self.results.site_of(recording))
 
     def add(self, recording: Recording, detections: Sequence[Detection]) -> None:
         if not recording.length:
@@ -131,7 +132,9 @@ class IndexWriter(Output):
             if label in thresholds
         }
         facts = {
-            "input": str(results.source.absolute()),
+            "basis": basis_of_index(
+                results.path, results.settings, results.model.info, results.decision
+            ),
             "base": str(results.base.absolute()),
             "scorer": retrained.scorer,
             "species": species,

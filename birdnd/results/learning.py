@@ -1,6 +1,6 @@
 """Training a head from the verdicts on a results folder, with its stored embeddings alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from birdnd.results.retrained import Head, new_threshold
 from birdnd.results.usual import background_of, usual_windows
 from birdnd.values import NOCALL
 
+# A new species that is learned counts as looked for, which one stray verdict must not cause.
+LEAST_EXAMPLES = 3
 USUAL_WINDOWS = 2000
 # Together they count as this many verdicts that the model is right as it is. Otherwise, a few
 # right verdicts would be best explained by calling the bird everywhere.
@@ -39,14 +41,17 @@ class _Judged(NamedTuple):
 
 
 def learn_head(results: ResultsFolder, checked: Checked) -> Head:
-    """For each species with a right or wrong verdict. A new one needs a right verdict."""
+    """For each species with a right or wrong verdict, if the model knows it or has examples."""
     info, judged = results.model.info, list(_judged(results, checked))
     position = {label: each for each, label in enumerate(info.species)}
-    species = tuple(
-        sorted({e.species for e in judged if e.species and (e.is_right or e.species in position)})
-    )
+    right = Counter(each.species for each in judged if each.is_right)
+    labels = {each.species for each in judged if each.species}
+    species = tuple(sorted(e for e in labels if e in position or right[e] >= LEAST_EXAMPLES))
     if not species:
-        raise InputError("There is nothing to learn from yet. Mark some windows as right or wrong.")
+        raise InputError(
+            "There is nothing to learn from yet. Mark some windows as right or wrong. "
+            f"A species that is new to the model needs {LEAST_EXAMPLES} right ones."
+        )
     usual = usual_windows(results, USUAL_WINDOWS)
     background = background_of(usual)
     heard = list(_windows_of(results, judged))
@@ -73,7 +78,15 @@ def learn_head(results: ResultsFolder, checked: Checked) -> Head:
     directions = np.concatenate([each.directions for each in heard + usual])
     fitted, biases = fit_correction(background.departures(directions), margins, targets, weights)
     biases[is_new] += thresholds[is_new] + NEW_MARGIN
-    return Head(species, background, fitted, biases)
+    unexpected = {
+        each.species
+        for each in judged
+        if each.is_right
+        and each.species in position
+        and (own := results.locations.expected(each.name))
+        and not own.species[position[each.species]]
+    }
+    return Head(species, background, fitted, biases, tuple(sorted(unexpected)))
 
 
 def _places(taken: Sequence[Taken]) -> list[tuple[str, int]]:
@@ -99,8 +112,7 @@ def _judged(results: ResultsFolder, checked: Checked) -> Iterator[_Judged]:
             window = round(middle_s / results.hop_s)
             start_s = np.array([window * results.hop_s])
             if overlapping(start_s, start_s + grid.window_s, each.start_s, each.end_s).all():
-                label = None if each.species is None else checked.labels[each.species]
-                yield _Judged(name, window, label, each.verdict == RIGHT)
+                yield _Judged(name, window, checked.labels[each.species], each.verdict == RIGHT)
                 if each.verdict == NOCALL:
                     yield _Judged(name, window, None, False)
 

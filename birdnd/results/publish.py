@@ -13,6 +13,7 @@ from birdnd.models.published import PublishedInfo
 from birdnd.ownership import publishing
 from birdnd.report.field_page import FieldReport
 from birdnd.report.published_summary import LeftOut
+from birdnd.results.basis import basis_of_history
 from birdnd.results.folder import ResultsFolder
 from birdnd.results.index import IndexWriter
 from birdnd.results.outputs import (
@@ -67,6 +68,8 @@ def publish(results: ResultsFolder) -> Summary:
         "gate": decision.rule,
         "thresholds": info.threshold_scores(decision),
     }
+    # Taken first, since a verdict may be made while the tables are written.
+    origin = _origin(results)
     with publishing(results.path, series=True) as staging:
         report = FieldReport(info.species, info.encoder, settings.report.voices)
         summary = _write_tables(staging, results, report, left_out)
@@ -88,7 +91,7 @@ def publish(results: ResultsFolder) -> Summary:
             events=bool(choices.merge or choices.merge_gap_s),
             **facts,
         )
-        write_json(staging / ORIGIN, _origin(results) | facts)
+        write_json(staging / ORIGIN, origin | facts)
         # Before the outputs move in, so that no kill can leave a recording in them unlisted.
         results.store.set_listed(results.paths)
         results.store.commit()
@@ -102,7 +105,10 @@ def _origin(results: ResultsFolder) -> dict[str, Any]:
     origin = {"model": settings.model_origin, "weights_digest": results.info.weights_digest}
     origin |= {"out": str(settings.out.absolute())}
     origin |= {"sites": str(settings.sites.absolute())} if settings.sites else {}
-    if "history" in choices.formats and settings.review.folder.is_dir():
+    if "history" in choices.formats:
+        origin["history_basis"] = basis_of_history(results.path, settings)
+    is_used = "history" in choices.formats or "review.folder" in settings.given
+    if is_used and settings.review.folder.is_dir():
         origin["review.folder"] = str(settings.review.folder.absolute())
     predict = choices.model_dump(mode="json")
     for name in ("thresholds", "species"):

@@ -35,13 +35,15 @@ def new_threshold(asked: float | None) -> float:
 class Head:
     """Corrections to the logits of some `species`, which may be new to the model.
 
-    `weights` [species, width] apply to departures from the `background`.
+    `weights` [species, width] apply to departures from the `background`. Those that are looked for
+    `everywhere` were confirmed where the range model does not expect them.
     """
 
     species: tuple[str, ...]
     background: Background
     weights: Floats
     biases: Floats
+    everywhere: tuple[str, ...]
 
     def corrections(self, stored: Embedded) -> Floats:
         """[window, species]"""
@@ -104,8 +106,9 @@ class Retrained:
         return [*notes, "predict.retrained=false gives the model's own results."] if notes else []
 
     def write(self, results: Path) -> None:
-        described = {"format_version": FORMAT_VERSION, "scorer": self.scorer}
+        described: dict[str, Any] = {"format_version": FORMAT_VERSION, "scorer": self.scorer}
         described |= {"species": self.species, "thresholds": self.thresholds}
+        described["everywhere"] = self.head.everywhere if self.head else ()
         arrays = self.head.arrays() if self.head else {}
         content = save(
             {name: np.ascontiguousarray(each) for name, each in arrays.items()},
@@ -127,8 +130,14 @@ class Retrained:
                 head = None
                 if species := tuple(described["species"]):
                     names = "mean", "scale", "weights", "biases"
-                    mean, scale, *own = map(file.get_tensor, names)
-                    head = Head(species, Background(mean, scale), *own)
+                    mean, scale, weights, biases = map(file.get_tensor, names)
+                    head = Head(
+                        species,
+                        Background(mean, scale),
+                        weights,
+                        biases,
+                        tuple(described["everywhere"]),
+                    )
                 return cls(described["scorer"], head, described["thresholds"])
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(

@@ -11,7 +11,7 @@ from birdnd.corpus.reviewed import as_stored
 from birdnd.decision.precision import Sample, sampling_weights
 from birdnd.decision.rule import OPEN, Decision
 from birdnd.evaluation.leakage import trained_on
-from birdnd.formats.verdicts import RIGHT
+from birdnd.formats.verdicts import EVENLY, RIGHT
 from birdnd.inference.engine import Engine
 from birdnd.inference.scoring import score_files
 from birdnd.inference.window_calls import WindowCalls
@@ -29,7 +29,7 @@ SAME_SCORE = 0.02
 def as_scored(windows: pd.DataFrame, scorer: str) -> pd.DataFrame:
     """Adds each verdict's `present` score, whether this model `chose` it, and why if `unused`."""
     own = windows.model == scorer
-    unused = np.select([windows.picked != "", ~own], [PICKED, OTHER_MODEL], "")
+    unused = np.select([~windows.picked.isin(EVENLY), ~own], [PICKED, OTHER_MODEL], "")
     return windows.assign(present=windows.score.where(own), chose=own, unused=unused)
 
 
@@ -60,7 +60,7 @@ def scored_anew(
     return windows.assign(
         chose=windows.chose | agrees,
         unused=np.select(
-            [~is_known, windows.picked != "", is_learned, windows.present.isna()],
+            [~is_known, ~windows.picked.isin(EVENLY), is_learned, windows.present.isna()],
             [UNKNOWN_SPECIES, PICKED, LEARNED, NO_AUDIO],
             "",
         ),
@@ -84,7 +84,7 @@ def _learned(windows: pd.DataFrame, folder: Path, model: Model) -> Flags:
 def sample_of(verdicts: pd.DataFrame, own: float | None) -> Sample:
     """One species' usable verdicts, where the model's `own` threshold is that, if it is known."""
     weights = pd.Series(1.0, verdicts.index)
-    for _, drawn in verdicts[verdicts.picked == ""].groupby("model"):
+    for _, drawn in verdicts[verdicts.picked.isin(EVENLY)].groupby("model"):
         floors = drawn.threshold.fillna(0).to_numpy()
         weights[drawn.index] = sampling_weights(drawn.score.to_numpy(), floors)
     usable = verdicts.unused == ""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import batched
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -233,14 +233,28 @@ def _rows(names: Iterable[str]) -> list[tuple[bytes]]:
 
 def stored_input(results: Path) -> Path:
     """The recordings that a results folder is about."""
-    with suppress(sqlite3.DatabaseError, TypeError):
-        address = f"{(results / SCORES_NAME).absolute().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True)) as database:
-            return Path(os.fsdecode(database.execute("SELECT path FROM input").fetchone()[0]))
+    if row := _peek(results, "SELECT path FROM input"):
+        return Path(os.fsdecode(row[0]))
     raise InputError(
         f"{results.absolute()} holds no results that can be read. "
         "Check results=, or name the recordings with input=."
     )
+
+
+def stored_state(results: Path) -> tuple[int, int] | None:
+    """It changes when a recording is scored."""
+    return _peek(results, "SELECT count(*), max(id) FROM files WHERE length > 0")
+
+
+def _peek(results: Path, query: str) -> Any:
+    """One row, without waiting for the folder's lock. None if there is none to be had."""
+    with suppress(sqlite3.DatabaseError), closing(read_only(results / SCORES_NAME)) as database:
+        return database.execute(query).fetchone()
+    return None
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, autocommit=False)
 
 
 @contextmanager

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-import pandas as pd
-
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import time_after
 from birdnd.formats.verdicts import WRONG
 from birdnd.report.clocks import UNDATED
+from birdnd.results.checked import Checked
 from birdnd.results.index import INDEX, VERSION
+from birdnd.results.store import read_only
 from birdnd.storage import sound_stamp
 from birdnd.values import NOCALL
 
@@ -69,11 +69,7 @@ class Index:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         facts = json.loads(database.execute("SELECT facts FROM about").fetchone()[0])
-        self.input, self.base, self.scorer = (
-            Path(facts["input"]),
-            Path(facts["base"]),
-            facts["scorer"],
-        )
+        self.base, self.basis, self.scorer = Path(facts["base"]), facts["basis"], facts["scorer"]
         self.species = {label: Species(*each) for label, each in facts["species"].items()}
         self.retrained: list[str] = facts["retrained"]
         self.raised: list[str] = facts["raised"]
@@ -112,32 +108,21 @@ class Index:
         row = self.database.execute(both, (species, recording, start_ms)).fetchone()
         return row[0] if row else None
 
-    def add_verdicts(self, verdicts: pd.DataFrame) -> None:
+    def add_verdicts(self, checked: Checked) -> None:
         """Those on its recordings, as the table `checked`. A nocall is wrong for any species."""
         self.database.execute(CHECKED)
-        known = defaultdict(list)
-        for each in self.sources_by("content", list(set(verdicts.source_hash) - {""})):
-            known[each.content].append(each)
-        for each in self.sources_by("path", list(verdicts.input[verdicts.source_hash == ""])):
-            known[each.listed].append(each)
-        for row in verdicts.to_dict("records"):
-            span_ms = round(1000 * row["start_s"]), round(1000 * row["end_s"])
-            for source in known[row["source_hash"] or row["input"]]:
-                labels, verdict = {row["species"]}, row["verdict"]
-                if verdict == NOCALL:
-                    labels, verdict = labels | self._called(source.id, span_ms[0]), WRONG
-                time = time_after(source.start, span_ms[0])
-                facts = (
-                    source.id,
-                    *span_ms,
-                    verdict,
-                    source.site,
-                    time.toordinal() if time else UNDATED,
-                )
-                self.database.executemany(
-                    "REPLACE INTO checked VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    [(label, *facts) for label in labels],
-                )
+        keys, rows = list(checked.by_recording), []
+        for source in {*self.sources_by("content", keys), *self.sources_by("path", keys)}:
+            for key in source.content, source.listed:
+                for each in checked.by_recording.get(key, ()):
+                    span_ms = round(1000 * each.start_s), round(1000 * each.end_s)
+                    labels, verdict = {checked.labels[each.species]}, each.verdict
+                    if verdict == NOCALL:
+                        labels, verdict = labels | self._called(source.id, span_ms[0]), WRONG
+                    time = time_after(source.start, span_ms[0])
+                    day = time.toordinal() if time else UNDATED
+                    rows += [(e, source.id, *span_ms, verdict, source.site, day) for e in labels]
+        self.database.executemany("REPLACE INTO checked VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def _called(self, recording: int, start_ms: int) -> set[str]:
         return {each for each in self.species if self.score(each, recording, start_ms) is not None}
@@ -159,10 +144,8 @@ class Index:
 
 def has_index(results: Path) -> bool:
     """One that is damaged, or from another version of birdnd, is simply made again."""
-    if not (results / INDEX).is_file():
-        return False
     try:
-        with closing(sqlite3.connect(results / INDEX)) as database:
+        with closing(read_only(results / INDEX)) as database:
             return database.execute("PRAGMA user_version").fetchone() == (VERSION,)
     except sqlite3.DatabaseError:
         return False
@@ -173,8 +156,7 @@ def open_index(results: Path) -> Iterator[Index]:
     """It is never changed in place, so reading takes no lock."""
     path = results / INDEX
     try:
-        address = f"{path.absolute().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, autocommit=False)) as database:
+        with closing(read_only(path)) as database:
             yield Index(database)
     except sqlite3.DatabaseError as error:
         raise database_error(path, error, "Delete it, and start `birdnd serve` again.") from error

@@ -57,11 +57,13 @@ def listed(index: Index, chosen: Filter) -> tuple[list[Window], int]:
         raise InputError("That list is for one species at a time. Choose a species.")
     if chosen.order == "sample":
         chosen = Filter(species=chosen.species, order="sample", page=chosen.page)
+    if chosen.shrinks and chosen.show in VERDICTS:
+        raise InputError("That order suggests unmarked windows. For marked ones, choose another.")
     values = _values(index, chosen)
     table = "detections"
     if chosen.order == "teach":
         table = "(SELECT * FROM detections UNION ALL SELECT * FROM misses)"
-    if chosen.show in VERDICTS and not chosen.shrinks:
+    if chosen.show in VERDICTS:
         # Not every window with a verdict is a detection.
         scores = f"SELECT {COLUMNS}, score FROM detections"
         table = f"checked LEFT JOIN ({scores}) USING ({COLUMNS})"

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from birdnd.corpus.reviewed import TABLE_NAME, add_windows, read_windows, write_windows
+from birdnd.corpus.reviewed import add_windows, heard_on, read_windows, write_windows
 from birdnd.decision.rule import Decision
 from birdnd.errors import InputError
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import LONGEST_S, WRONG
+from birdnd.formats.verdicts import LONGEST_S, TABLE_NAME, WRONG
 from birdnd.ownership import publishing
 from birdnd.serving.indexed import Index, Source
 from birdnd.settings import Settings
@@ -40,44 +40,48 @@ class Stretch(Frozen):
 class Mark(Stretch):
     """`verdicts` are by species, and a blank one is taken back.
 
-    `picked` names the list that the window was in, unless that was the random sample.
+    `picked` names the list that the window was in, as one of that `species`.
     """
 
     verdicts: Annotated[
         dict[str, Literal["right", "wrong", "unsure", ""]], Field(min_length=1, max_length=50)
     ]
-    picked: Literal["", "best", "place", "days", "teach", "search"]
+    species: str
+    picked: Literal["sample", "best", "place", "days", "teach", "search"]
 
 
 def store(mark: Mark, index: Index, settings: Settings, decision: Decision) -> None:
     """The table is read and replaced under the folder's lock, so no other tab's verdict is lost."""
-    source, folder = mark.source(index), settings.review.folder
+    source, folder, channel = mark.source(index), settings.review.folder, settings.predict.channel
     source.require_unchanged()
-    span_s = mark.start_ms / 1000, mark.end_ms / 1000
-    rows = []
-    for species, verdict in mark.verdicts.items():
+    place = {"start_s": mark.start_ms / 1000, "end_s": mark.end_ms / 1000}
+
+    def row(species: str, verdict: str) -> dict[str, object]:
         score, own = index.score(species, source.id, mark.start_ms), index.species.get(species)
-        is_sampled = not mark.picked and score is not None
-        rows.append(
-            {"input": normal_text(str(index.base)), "file": source.shown, "sound": source.stamp}
-            | {"start_s": span_s[0], "end_s": span_s[1], "species": species, "verdict": verdict}
-            | {"score": score or 0.0, "threshold": own.threshold if own else np.nan}
+        return (
+            {"input": normal_text(str(index.base)), "file": source.shown, **place}
+            | {"sound": source.stamp, "source_hash": source.content, "channel": np.nan}
+            | {"species": species, "verdict": verdict, "score": score or 0.0}
+            | {"threshold": own.threshold if own else np.nan, "gate": decision.rule}
             | {"model": own.scorer if own and score else "", "model_file": settings.model_origin}
-            | {"gate": decision.rule, "picked": "" if is_sampled else mark.picked or "named"}
-            | {"channel": np.nan}
+            | {"picked": mark.picked if species == mark.species else "named"}
         )
-    fresh = pd.DataFrame(rows)
+
     with _ONE_AT_A_TIME, publishing(folder) as staging:
         windows = read_windows(folder)
-        is_here = (windows.source_hash.replace("", None).fillna(windows.input)).isin(
-            [source.content, source.listed]
-        )
-        is_here &= (windows.start_s == span_s[0]) & (windows.end_s == span_s[1])
-        if set(mark.verdicts.values()) != {WRONG}:
-            windows.loc[is_here & (windows.verdict == NOCALL), "verdict"] = WRONG
-        windows = windows[~(is_here & windows.species.isin(mark.verdicts))]
-        if len(fresh := fresh[fresh.verdict != ""]):
-            windows, _ = add_windows(folder, fresh, settings.predict.channel, windows)
+        verdicts: dict[str, str] = {**mark.verdicts}
+        key = windows.source_hash.where(windows.source_hash != "", windows.input)
+        is_here = key.isin([source.content, source.listed]) & heard_on(windows, channel)
+        is_here &= (windows.start_s == place["start_s"]) & (windows.end_s == place["end_s"])
+        if (nocall := is_here & (windows.verdict == NOCALL)).any():
+            if set(verdicts.values()) == {WRONG}:
+                verdicts = {e: WRONG for e in verdicts if e not in set(windows.species[nocall])}
+            else:
+                # It goes, but what it said of the other species stays.
+                verdicts = index.verdicts_on(source.id, mark.start_ms, mark.end_ms) | verdicts
+        windows = windows[~(is_here & windows.species.isin(verdicts))]
+        if fresh := [row(*each) for each in verdicts.items() if each[1]]:
+            windows, _ = add_windows(folder, pd.DataFrame(fresh), channel, windows)
         if len(windows):
             write_windows(staging, windows)
         else:

@@ -16,10 +16,11 @@ from birdnd.formats.detections import time_after
 from birdnd.formats.verdicts import RIGHT
 from birdnd.report.media import Media, ticks_of
 from birdnd.report.page import Card, rendered, when_and_where
+from birdnd.results.learning import LEAST_EXAMPLES
 from birdnd.results.matches import MATCHES_NAME
 from birdnd.serving.changes import changes
 from birdnd.serving.indexed import Index, Window
-from birdnd.serving.lists import PAGE_SIZE, Filter, listed, reliability_of
+from birdnd.serving.lists import COLUMNS, PAGE_SIZE, Filter, listed, reliability_of
 from birdnd.serving.marking import Stretch
 from birdnd.serving.survey import Survey
 
@@ -45,7 +46,12 @@ class _ScoreRow(NamedTuple):
 
 def _page(survey: Survey, template: str, **content: Any) -> bytes:
     has_matches = (survey.path / MATCHES_NAME).is_file()
-    common = {"title": survey.source.resolve().name, "has_matches": has_matches, "home": "./"}
+    common = {
+        "title": survey.source.resolve().name,
+        "has_matches": has_matches,
+        "has_former": survey.former.is_file(),
+        "home": "./",
+    }
     return rendered(template, names=survey.names, **common, **content)
 
 
@@ -78,8 +84,7 @@ def overview(survey: Survey) -> bytes:
 def detections(survey: Survey, chosen: Filter) -> bytes:
     with survey.index() as index:
         windows, total = listed(index, chosen)
-        picked = "" if chosen.order == "sample" else chosen.order
-        return _cards(survey, index, "detections", chosen, windows, total, {}, picked=picked)
+        return _cards(survey, index, "detections", chosen, windows, total, {}, picked=chosen.order)
 
 
 def matches(survey: Survey, chosen: Filter, example: Stretch | None) -> bytes:
@@ -169,6 +174,8 @@ def species(survey: Survey, label: str) -> bytes:
         if label not in index.species:
             raise InputError(f"{label} has no detections here. Retrain to look for a new species.")
         fitted, sampled = reliability_of(index, label)
+        heard = f"SELECT count(*) FROM checked JOIN detections USING ({COLUMNS}) WHERE species = ?"
+        (right,) = index.database.execute(f"{heard} AND verdict = ?", (label, RIGHT)).fetchone()
         return _page(
             survey,
             "species",
@@ -176,6 +183,7 @@ def species(survey: Survey, label: str) -> bytes:
             own=index.species[label],
             is_raised=label in index.raised,
             sampled=sampled,
+            right=right,
             wanted=wanted,
             fit=fitted and _fit(fitted, wanted, index.species[label].threshold),
         )
@@ -206,4 +214,11 @@ def retraining(survey: Survey) -> bytes:
     with survey.index() as index:
         if not survey.former.is_file():
             raise InputError("Nothing has been retrained since the server started.")
-        return _page(survey, "changes", changes=changes(index))
+        named = {label for label, counts in index.verdict_counts().items() if counts[RIGHT]}
+        return _page(
+            survey,
+            "changes",
+            changes=changes(index),
+            least=LEAST_EXAMPLES,
+            unlearned=sorted(named - {*survey.names, *index.retrained}),
+        )

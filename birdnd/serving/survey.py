@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from birdnd.audio.files import require_audio
-from birdnd.corpus.reviewed import TABLE_NAME, read_windows
 from birdnd.decision.rule import Decision
 from birdnd.errors import InputError, some_of
 from birdnd.formats.tables import read_table
@@ -21,6 +20,7 @@ from birdnd.hints import command, key
 from birdnd.inference.choices import SpeciesFinder
 from birdnd.models.model_file import Model
 from birdnd.ownership import require_own
+from birdnd.results.basis import basis_of_history
 from birdnd.results.checked import Checked
 from birdnd.results.folder import ResultsFolder, results_path
 from birdnd.results.index import INDEX, write_index
@@ -28,7 +28,7 @@ from birdnd.results.learning import learn_head
 from birdnd.results.matches import MATCHES_NAME, most_alike
 from birdnd.results.outputs import HistoryTables
 from birdnd.results.publish import output_names, publish
-from birdnd.results.reopening import reopened
+from birdnd.results.reopening import origin_of, reopened
 from birdnd.results.retrained import RETRAINED_NAME, Retrained
 from birdnd.serving.changes import attach_former
 from birdnd.serving.indexed import Index, Window, open_index
@@ -64,22 +64,21 @@ class Survey:
                 )
             if with_verdicts:
                 attach_former(index, self.former)
-                index.add_verdicts(read_windows(self.settings.review.folder))
+                index.add_verdicts(self.checked())
             yield index
 
+    def checked(self) -> Checked:
+        return Checked(self.settings.review.folder, self._finder, self.settings.predict.channel)
+
     @property
-    def last_change_ns(self) -> int:
-        """When a verdict or the retraining last changed, or 0 if there is neither."""
-        folder = self.settings.review.folder
-        # The folder's own time tells when the last verdict was taken back.
-        verdicts = folder / TABLE_NAME if (folder / TABLE_NAME).is_file() else folder
-        changed = [verdicts, self.path / RETRAINED_NAME]
-        return max((each.stat().st_mtime_ns for each in changed if each.exists()), default=0)
+    def basis(self) -> str:
+        """It changes with the verdicts and the retraining."""
+        return basis_of_history(self.path, self.settings)
 
     @property
     def are_tables_behind(self) -> bool:
-        history = self.path / HistoryTables.files[0]
-        return not history.is_file() or history.stat().st_mtime_ns < self.last_change_ns
+        is_written = (self.path / HistoryTables.files[0]).is_file()
+        return not is_written or origin_of(self.path).get("history_basis") != self.basis
 
     def label_for(self, typed: str, index: Index) -> str:
         """One of the model's labels, or else the name of a species that is new to it."""
@@ -153,7 +152,7 @@ class Survey:
         def trained(results: ResultsFolder) -> Retrained:
             if not results.store.has_embeddings():
                 raise self._lacks_embeddings()
-            head = learn_head(results, Checked(self.settings.review.folder, self.model.info))
+            head = learn_head(results, self.checked())
             # A threshold is for the scores that it was set on.
             changed = {*head.species, *results.retrained.species}
             kept = {e: own for e, own in results.retrained.thresholds.items() if e not in changed}
@@ -182,8 +181,8 @@ class Survey:
     def _rewrite(self, change: Callable[[ResultsFolder], Retrained] | None) -> None:
         """A `change` reaches only the index. Without one, all is written, the history too."""
         with self._busy:
-            if change:
-                self.settings = self.settings.giving({"predict.retrained": True})
+            if change and not self.settings.predict.retrained:
+                raise InputError("Start `birdnd serve` without predict.retrained=false for that.")
             results = self._searched = self._reopened()
             formats = tuple(dict.fromkeys([*results.choices.formats, "history"]))
             results.choices = results.choices.model_copy(update={"formats": formats})
@@ -191,10 +190,15 @@ class Survey:
                 require_own(
                     self.path, [*output_names(results.choices, results.paths), RETRAINED_NAME]
                 )
+                if differing := sorted(results.store.listed() ^ results.paths.keys()):
+                    raise InputError(
+                        f"Recordings in {self.source} have come or gone: {some_of(differing, 3)}. "
+                        "Your verdicts are stored. Put things back as they were, or run your "
+                        "`birdnd predict` command again."
+                    )
                 results.update()
                 if change:
                     results.follow(change(results))
-                    # Should the process die between these two, the next start mends the index.
                     results.retrained.write(self.path)
                     write_index(results)
                 else:

@@ -5,7 +5,7 @@ function showVerdict(card, verdict) {
 }
 
 // Marking the cards in `review` by mouse and keyboard. `verdicts`, `onCard` and `onPage` say what
-// each key does.
+// each key does. Returns the list of what can be undone.
 function markByKeys({ review, verdictOn, record, verdicts, onCard = {}, onPage = {} }) {
   const cards = [...review.querySelectorAll(".card")];
   const toolbar = review.querySelector(".toolbar");
@@ -13,16 +13,17 @@ function markByKeys({ review, verdictOn, record, verdicts, onCard = {}, onPage =
   let current = cards[0];
 
   function mark(card, verdict) {
-    undoable.push({ card, before: verdictOn(card), after: verdict });
+    const before = verdictOn(card);
+    // Another tab may have marked it since.
+    undoable.push({ card, revert: () => verdictOn(card) === verdict && record(card, before) });
     record(card, verdict);
   }
 
   function undo() {
-    const { card, before, after } = undoable.pop() ?? {};
+    const { card, revert } = undoable.pop() ?? {};
     if (!card) return;
     visit(card);
-    // Another tab may have marked it since.
-    if (verdictOn(card) === after) record(card, before);
+    revert();
   }
 
   function isInView(card) {
@@ -74,4 +75,5 @@ function markByKeys({ review, verdictOn, record, verdicts, onCard = {}, onPage =
     }
     event.preventDefault();
   });
+  return undoable;
 }

@@ -33,7 +33,7 @@ function send(card, verdicts) {
   show();
   window.storing = window.storing.then(async () => {
     try {
-      const body = JSON.stringify({ ...own.place, verdicts, picked: review.dataset.picked });
+      const body = JSON.stringify({ ...own.place, verdicts, species: own.species, picked: review.dataset.picked });
       const answer = await fetch("verdicts", { method: "POST", headers: { "Content-Type": "application/json" }, body });
       if (!answer.ok) throw new Error(await answer.text());
       Object.assign(own, await answer.json());
@@ -60,7 +60,9 @@ for (const card of cards) {
     event.preventDefault();
     // A window may hold two birds, so a verdict that was already made stays.
     const own = verdictOn(card) ? {} : { [windows.get(card).species]: "wrong" };
-    send(card, { ...own, [form.querySelector("input").value]: "right" });
+    const verdicts = { ...own, [form.querySelector("input").value]: "right" };
+    send(card, verdicts);
+    undoable.push({ card, revert: () => send(card, Object.fromEntries(Object.keys(verdicts).map((each) => [each, ""]))) });
     form.reset();
     form.hidden = true;
     card.querySelector(".play").focus();
@@ -74,7 +76,7 @@ document.addEventListener("click", async (event) => {
   location.href = link.href;
 });
 addEventListener("beforeunload", (event) => waiting && event.preventDefault());
-markByKeys({
+const undoable = markByKeys({
   review,
   verdictOn,
   record: (card, verdict) => send(card, { [windows.get(card).species]: verdict }),

@@ -201,6 +201,9 @@ def test_retraining_learns_a_new_species_and_a_mistake_without_decoding(
             changed = page.press("retrain")
         assert "added 6 detections and removed 6" in changed and "went from 5 to 2" in changed
         assert heard(page.cards(show="new")) == [NIGHTJAR] * 6
+        listed = page.cards(order="place")
+        page.press("tables")
+        assert page.cards(order="place") == listed and len(listed) == 11
         # Near misses are among what teaches most.
         assert GATE in heard(page.cards(order="teach", species=TIT))
 

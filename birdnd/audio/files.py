@@ -5,7 +5,8 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from birdnd.errors import InputError
@@ -113,19 +114,34 @@ def named_recordings(source: Path, recordings: Iterable[Path]) -> dict[str, Path
     Links to one file count once, under its own name if that is among them.
     """
     base = folder_of(source)
-    real_base = base.resolve()
-    paths = {path.relative_to(base).as_posix(): path.absolute() for path in recordings}
-    real = {name: Path(os.path.realpath(path)) for name, path in paths.items()}
+    real_base = os.path.realpath(base)
+
+    # There may be very many files, so what they share with their folder is worked out once.
+    @cache
+    def about(folder: str) -> tuple[PurePath, str]:
+        return Path(folder).relative_to(base), os.path.realpath(folder)
+
+    paths, real, is_own = {}, {}, {}
+    for path in recordings:
+        below, real_folder = about(os.path.dirname(path))  # noqa: PTH120
+        name = "/".join([*below.parts, path.name])
+        paths[name] = path.absolute()
+        real[name] = (
+            os.path.realpath(path)
+            if path.is_symlink()
+            else real_folder.rstrip(os.sep) + os.sep + path.name
+        )
+        is_own[name] = real[name] == real_base.rstrip(os.sep) + os.sep + name.replace("/", os.sep)
     kept: dict[object, str] = {}
-    for name in sorted(paths, key=lambda name: real[name] != real_base / name):
+    for name in sorted(paths, key=lambda name: not is_own[name]):
         kept.setdefault(_identity(real[name]), name)
     names = set(kept.values())
     return {name: path for name, path in paths.items() if name in names}
 
 
-def _identity(real: Path) -> object:
+def _identity(real: str) -> object:
     try:
-        status = real.stat()
+        status = os.stat(real)  # noqa: PTH116
     except OSError:
         return real
     # Some file systems give every file inode 0, so only a hard link's is believed.

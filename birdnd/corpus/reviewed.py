@@ -13,9 +13,10 @@ from birdnd.audio.damage import UnreadableAudio
 from birdnd.audio.excerpts import read_excerpt
 from birdnd.corpus.clips import Clip, Listing
 from birdnd.errors import InputError, some_of
+from birdnd.formats.detections import WINDOWS_NAME
 from birdnd.formats.tables import write_table
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import RIGHT, TABLE_NAME, UNKNOWN_SOUND, UNSURE, WINDOW, read_verdicts
+from birdnd.formats.verdicts import RIGHT, UNKNOWN_SOUND, UNSURE, WINDOW, read_verdicts
 from birdnd.storage import content_hash, sound_stamp, write_bytes
 from birdnd.values import NOCALL
 
@@ -35,9 +36,9 @@ SOUND = ["file", "species"]
 
 
 def read_windows(folder: Path) -> pd.DataFrame:
-    if not (folder / TABLE_NAME).exists():
+    if not (folder / WINDOWS_NAME).exists():
         return pd.DataFrame(columns=COLUMNS)
-    return _read(folder / TABLE_NAME, content_hash(folder / TABLE_NAME)).copy()
+    return _read(folder / WINDOWS_NAME, content_hash(folder / WINDOWS_NAME)).copy()
 
 
 @lru_cache(maxsize=1)
@@ -64,7 +65,7 @@ def distinct(windows: pd.DataFrame) -> pd.DataFrame:
 def write_windows(folder: Path, windows: pd.DataFrame) -> None:
     text = ["species", "input", "folder", "model", "model_file", "gate", "picked"]
     table = windows[COLUMNS].astype({"channel": "Int64"})
-    write_table(folder / TABLE_NAME, table, text, float_format="%s")
+    write_table(folder / WINDOWS_NAME, table, text, float_format="%s")
 
 
 def add_windows(
@@ -152,9 +153,9 @@ def as_stored(path: Path) -> Path:
 
 def read_reviewed(folder: Path, known: Collection[str]) -> Listing:
     """A window with a right call has that species. One with only wrong ones rules those out."""
-    if not (folder / TABLE_NAME).is_file():
+    if not (folder / WINDOWS_NAME).is_file():
         raise InputError(
-            f"{folder.absolute()} has no {TABLE_NAME}. "
+            f"{folder.absolute()} has no {WINDOWS_NAME}. "
             "Set data.reviewed= to a folder that `birdnd review` wrote."
         )
     listing, verdicts = Listing(), distinct(sure(read_windows(folder)))

@@ -21,7 +21,8 @@ from birdnd.errors import InputError, some_of
 from birdnd.experiment.jobs import Done, Jobs, only_job
 from birdnd.experiment.model_choice import knowing_its_corpus, open_model
 from birdnd.experiment.retraining import recipe_keys
-from birdnd.formats.verdicts import TABLE_NAME, read_verdicts
+from birdnd.formats.detections import WINDOWS_NAME
+from birdnd.formats.verdicts import read_verdicts
 from birdnd.hints import command, key, model_keys
 from birdnd.inference.choices import THRESHOLDS_NAME, SpeciesFinder
 from birdnd.models.model_file import CLASSIFIER, Model, ModelInfo
@@ -60,7 +61,7 @@ def review(jobs: Jobs) -> Done[Path]:
     settings = only_job(jobs, "review writes one set of thresholds")
     folder, wanted = settings.review.folder, settings.review.precision
     verdicts = _new_verdicts(settings)
-    require_own(folder, [TABLE_NAME, THRESHOLDS_NAME, CONFIRMED_NAME])
+    require_own(folder, [WINDOWS_NAME, THRESHOLDS_NAME, CONFIRMED_NAME])
     latest = (read_windows(folder) if verdicts is None else verdicts).iloc[-1]
     present = _present_model(settings, latest, is_new=verdicts is not None)
     if present and verdicts is not None:
@@ -100,7 +101,7 @@ def review(jobs: Jobs) -> Done[Path]:
 
 def _new_verdicts(settings: Settings) -> pd.DataFrame | None:
     if not settings.labels:
-        if (settings.review.folder / TABLE_NAME).is_file():
+        if (settings.review.folder / WINDOWS_NAME).is_file():
             return None
         raise InputError(
             f"{settings.review.folder} holds no verdicts yet. Name those that the report saved: "

@@ -14,6 +14,8 @@ from birdnd.formats.text import escape_formula
 
 # It marks a folder of results.
 SCORES_NAME = "scores.sqlite"
+# A review folder's table of verdicts.
+WINDOWS_NAME = "windows.csv"
 
 
 class Detection(NamedTuple):

@@ -17,8 +17,6 @@ SPELLINGS = {
     NOCALL: NOCALL,
     UNSURE: UNSURE,
 }
-# A review folder's own table.
-TABLE_NAME = "windows.csv"
 # What a verdict can be `picked` from and still be drawn evenly: a report, or the page's sample.
 EVENLY = ("", "sample")
 LONGEST_S = 60

@@ -1,5 +1,8 @@
 """From an example recording to the embeddings of its call."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +55,12 @@ def call_embeddings(engine: Engine, example: ArrayStream) -> Floats:
             for samples in (clear, whole + _field_noise(whole, rate, rng))
         ]
         windows += [] if encoder.is_silent(pair[0][None])[0] else pair
-    embeddings = engine.score(np.stack(windows), embed=True).embeddings if windows else None
-    return np.empty((0, 0), np.float32) if embeddings is None else embeddings
+    batches = map(np.stack, batched(windows, engine.batch_size, strict=False))
+    with ThreadPoolExecutor(engine.workers) as pool:
+        scored = list(pool.map(partial(engine.score, embed=True), batches))
+    return np.array(
+        [row for each in scored if each.embeddings is not None for row in each.embeddings]
+    )
 
 
 def _active_starts(encoder: Encoder, example: ArrayStream) -> list[float]:

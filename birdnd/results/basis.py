@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from birdnd.decision.rule import Decision
-from birdnd.formats.verdicts import TABLE_NAME
+from birdnd.formats.detections import WINDOWS_NAME
 from birdnd.models.model_file import ModelInfo
 from birdnd.results.retrained import RETRAINED_NAME
 from birdnd.results.store import stored_state
@@ -20,7 +20,7 @@ def basis_of_index(results: Path, settings: Settings, info: ModelInfo, decision:
 
 def basis_of_history(results: Path, settings: Settings) -> str:
     """What a person changes. The rest changes only together with the tables."""
-    verdicts = content_hash(settings.review.folder / TABLE_NAME)
+    verdicts = content_hash(settings.review.folder / WINDOWS_NAME)
     return digest([verdicts, _retraining(results, settings)])
 
 

@@ -1,22 +1,18 @@
 """Windows' embeddings as a results folder keeps them, and the search among them."""
 
+from bisect import insort
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from birdnd.arrays import Floats, Integers
-from birdnd.audio.workers import core_count
 
 LARGEST_CODE = 127
-# So many windows at a time stay in a processor's cache.
-WINDOWS_AT_ONCE = 128
-# What a thread takes at a time.
-BATCH_WINDOWS = 2048
+# Short recordings are joined up to this many windows, which stay in a processor's cache.
+BATCH_WINDOWS = 128
 # Up to this many are quicker one by one than as a matrix.
 FEW_FACTORS = 4
 # A few windows may all hold the bird that is sought, so their mean counts as if there were this
@@ -87,16 +83,10 @@ class Background:
         """
         squared = np.square(self.weights)
         factors = np.vstack([queries * self.weights, self.mean * squared], dtype=np.float32)
-        products = np.empty((len(stored.codes), len(factors)), np.float32)
-        squares = np.empty(len(stored.codes), np.float32)
-        for first in range(0, len(squares), WINDOWS_AT_ONCE):
-            part = slice(first, first + WINDOWS_AT_ONCE)
-            codes = stored.codes[part].astype(np.float32)
-            if len(factors) > FEW_FACTORS:
-                products[part] = codes @ factors.T
-            else:
-                products[part] = np.transpose([codes @ each for each in factors])
-            squares[part] = np.square(codes, out=codes) @ squared
+        codes = stored.codes.astype(np.float32)
+        is_few = len(factors) <= FEW_FACTORS
+        products = np.transpose([codes @ each for each in factors]) if is_few else codes @ factors.T
+        squares = np.square(codes, out=codes) @ squared
         products *= stored.scales[:, None]
         offsets = factors @ self.mean
         lengths = np.sqrt(squares * np.square(stored.scales) - 2 * products[:, -1] + offsets[-1])
@@ -116,30 +106,26 @@ def best_matches(
     stored: Iterable[Embedded], background: Background, queries: Floats, count: int
 ) -> list[Match]:
     """Best first. Memory does not grow with the number of windows."""
-
-    def best_of(pieces: list[Embedded]) -> list[Match]:
+    kept: list[Match] = []
+    for pieces in _in_batches(stored):
         scales = np.concatenate([each.scales for each in pieces])
         codes = np.concatenate([each.codes for each in pieces])
         similarities = background.similarities(Embedded("", 0, scales, codes), queries)
-        best = np.where(scales > 0, similarities.max(axis=1), -np.inf)
-        rows = np.flatnonzero(best > (kept[-1].similarity if len(kept) == count else -np.inf))
-        rows = rows[np.argsort(-best[rows], kind="stable")[:count]]
-        starts = np.cumsum([0, *(len(each.scales) for each in pieces)])
-        found = []
-        for row, own in zip(rows.tolist(), starts.searchsorted(rows, "right") - 1, strict=True):
-            window = pieces[own].first + row - int(starts[own])
-            found.append(
-                Match(float(best[row]), pieces[own].name, window, int(similarities[row].argmax()))
-            )
-        return found
-
-    kept: list[Match] = []
-    workers = core_count()
-    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
-        for found in pool.map(best_of, _in_batches(stored), buffersize=workers + 1):
-            # Of equals the earlier stay, however the threads have run.
-            kept = sorted(kept + found, key=lambda each: -each.similarity)[:count]
+        best = similarities.max(axis=1)
+        least = kept[-1].similarity if len(kept) >= count else -np.inf
+        for row in np.flatnonzero((best > least) & (scales > 0)).tolist():
+            found = Match(float(best[row]), *_place(pieces, row), int(similarities[row].argmax()))
+            insort(kept, found, key=lambda each: -each.similarity)
+        del kept[count:]
     return kept
+
+
+def _place(pieces: list[Embedded], row: int) -> tuple[str, int]:
+    for piece in pieces:
+        if row < len(piece.scales):
+            break
+        row -= len(piece.scales)
+    return piece.name, piece.first + row
 
 
 def _in_batches(stored: Iterable[Embedded]) -> Iterator[list[Embedded]]:

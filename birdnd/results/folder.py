@@ -1,7 +1,7 @@
 """A results folder: bringing its stored scores up to date with its input, and reading them."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -127,12 +127,15 @@ class ResultsFolder:
         own = self.locations.expected(name)
         return own and own._replace(species=own.species | self._everywhere)
 
-    def files(self, narrow: bool = False) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
-        """With `narrow`, a piece may lack species that are not called in it."""
+    def files(
+        self, narrow: bool = False, only: Collection[str] | None = None
+    ) -> Iterator[tuple[str, FileFacts, Iterator[WindowCalls]]]:
+        """With `narrow`, a piece may lack species that it does not call, or `only` lacks."""
         own = self.model.info
         always = self.retrained_columns[self.retrained_columns < len(own.species)]
         always = np.append(always, own.voices) if isinstance(own, PublishedInfo) else always
-        floors = np.array(self._raised.thresholds)
+        is_wanted = [only is None or each in only for each in own.species]
+        floors = np.where(is_wanted, self._raised.thresholds, np.inf)
         for name in self.paths:
             facts = self.facts(name)
             rule = own, self._raised, self.hop_frames, self.expected(name)
@@ -199,7 +202,8 @@ class ResultsFolder:
         """
         stored = store.identities()
         self.stamps = {
-            name: file_stamp(self.base / name) for name in self.paths.keys() | stored.keys()
+            name: file_stamp(self.paths.get(name) or self.base / name)
+            for name in self.paths.keys() | stored.keys()
         }
         unlike = {name for name, each in stored.items() if self.stamps[name] != each.stamp}
         absent = {name for name in unlike if not self.stamps[name]}
@@ -249,14 +253,17 @@ class ResultsFolder:
 
     def _lacking(self, store: ScoreStore, names: Iterable[str]) -> list[str]:
         of_format_1 = {name for name, each in store.identities().items() if each.content is None}
-        return [name for name in names if self._is_lacking(store, name, name in of_format_1)]
+        embedded = store.embedded_names() if self._embeds else self.paths
+        return [
+            name
+            for name in names
+            if name not in embedded or self._is_lacking(store, name, name in of_format_1)
+        ]
 
     def _is_lacking(self, store: ScoreStore, name: str, of_format_1: bool) -> bool:
         """Also if a failure may have passed, or the rule needs a detector that skipped it."""
         facts, info = store.facts(name, self.paths[name]), self.model.info
         if not facts or not facts.length or facts.damage.startswith(STOPPED_EARLY):
-            return True
-        if self._embeds and not store.embedded_firsts(name):
             return True
         # Format 1 misread the times of these.
         if of_format_1 and (facts.damage or read_timeline(facts.path)):

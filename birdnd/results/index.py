@@ -8,7 +8,7 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -39,6 +39,8 @@ _WINDOWS = """(
 SCHEMA = f"""
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
+PRAGMA page_size = 16384;
+PRAGMA cache_size = -16000;
 PRAGMA user_version = {VERSION};
 CREATE TABLE detections {_WINDOWS};
 CREATE TABLE misses {_WINDOWS};
@@ -54,15 +56,29 @@ class IndexWriter(Output):
     def start(self) -> None:
         self._database = self.stack.enter_context(_writing(self.results.path / INDEX))
         self._counts: Counter[str] = Counter()
+        self._is_listed = np.ones(len(self.info.species), bool)
         self._misses: list[list[tuple[float, tuple[object, ...]]]] = [
             [] for _ in self.results.retrained_columns
         ]
+
+    def keep_all_but(self, changed: Collection[str]) -> None:
+        """The other species' detections are copied from the present index."""
+        self._is_listed = np.array([each in changed for each in self.info.species])
+        self._database.execute("ATTACH ? AS present", (str(self.results.path / INDEX),))
+        self._database.execute(
+            "INSERT INTO detections SELECT * FROM present.detections "
+            "WHERE species NOT IN (SELECT value FROM json_each(?))",
+            (json.dumps(list(changed)),),
+        )
+        query = "SELECT species, count(*) FROM main.detections GROUP BY species"
+        self._counts.update(dict(self._database.execute(query)))
 
     def _id(self, recording: Recording) -> int:
         return int(digest([recording.name, self.results.content_hash(recording.name)]), 16)
 
     def add_windows(self, recording: Recording, windows: WindowCalls) -> None:
-        rows, columns, scores = windows.called
+        called, own = windows.called, self._is_listed[windows.called.species]
+        rows, columns, scores = called.windows[own], called.species[own], called.scores[own]
         if len(rows):
             labels = [self.info.species[each] for each in columns.tolist()]
             self._counts.update(labels)
@@ -145,11 +161,13 @@ class IndexWriter(Output):
         return []
 
 
-def write_index(results: ResultsFolder) -> None:
-    """Alone, which is much quicker than with the other outputs."""
+def write_index(results: ResultsFolder, changed: Collection[str] | None) -> None:
+    """Without the other outputs, and if only some species have `changed`, only for those."""
     with ExitStack() as stack:
         index = IndexWriter(results.path, results, stack)
-        for name, file, pieces in results.files(narrow=True):
+        if changed is not None:
+            index.keep_all_but(changed)
+        for name, file, pieces in results.files(narrow=True, only=changed):
             recording = results.recording(name, file)
             for windows in pieces:
                 index.add_windows(recording, windows)

@@ -175,6 +175,11 @@ class ScoreStore:
         row = self._database.execute(f"{query} LIMIT 1", (*self._keys(name), window)).fetchone()
         return _embedded(name, *row) if row else None
 
+    def embedded_names(self) -> set[str]:
+        embedded = "EXISTS (SELECT 1 FROM embeddings WHERE file = id)"
+        query = f"SELECT name FROM files WHERE id IN ({_OWN_IDS}) AND {embedded}"
+        return {os.fsdecode(name) for (name,) in self._database.execute(query, self._keys("")[1:])}
+
     def embedded_firsts(self, name: str) -> list[int]:
         query = f"SELECT first {_EMBEDDED} ORDER BY first"
         return [first for (first,) in self._database.execute(query, self._keys(name))]
@@ -269,6 +274,8 @@ def open_store(
     ):
         try:
             database.execute("PRAGMA foreign_keys = ON")
+            # For a new store. Embeddings are read almost twice as fast as in pages of 4 kB.
+            database.execute("PRAGMA page_size = 16384")
             _bring_to_format(database, path)
             database.execute(EMBEDDINGS)
             database.execute("DELETE FROM files WHERE length IS NULL")

@@ -10,8 +10,9 @@ from pydantic import Field
 from birdnd.corpus.reviewed import add_windows, heard_on, read_windows, write_windows
 from birdnd.decision.rule import Decision
 from birdnd.errors import InputError
+from birdnd.formats.detections import WINDOWS_NAME
 from birdnd.formats.text import normal_text
-from birdnd.formats.verdicts import LONGEST_S, TABLE_NAME, WRONG
+from birdnd.formats.verdicts import LONGEST_S, WRONG
 from birdnd.ownership import publishing
 from birdnd.serving.indexed import Index, Source
 from birdnd.settings import Settings
@@ -85,4 +86,4 @@ def store(mark: Mark, index: Index, settings: Settings, decision: Decision) -> N
         if len(windows):
             write_windows(staging, windows)
         else:
-            (folder / TABLE_NAME).unlink(missing_ok=True)
+            (folder / WINDOWS_NAME).unlink(missing_ok=True)

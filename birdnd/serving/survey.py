@@ -20,7 +20,7 @@ from birdnd.hints import command, key
 from birdnd.inference.choices import SpeciesFinder
 from birdnd.models.model_file import Model
 from birdnd.ownership import require_own
-from birdnd.results.basis import basis_of_history
+from birdnd.results.basis import basis_of_history, basis_of_index
 from birdnd.results.checked import Checked
 from birdnd.results.folder import ResultsFolder, results_path
 from birdnd.results.index import INDEX, write_index
@@ -198,8 +198,17 @@ class Survey:
                     )
                 results.update()
                 if change:
-                    results.follow(change(results))
-                    results.retrained.write(self.path)
-                    write_index(results)
+                    self._apply(change(results), results)
                 else:
                     self.notes = publish(results).notes
+
+    def _apply(self, retrained: Retrained, results: ResultsFolder) -> None:
+        with self.index(with_verdicts=False) as index:
+            is_sound = index.basis == basis_of_index(
+                self.path, self.settings, self.model.info, self.decision
+            )
+        both = results.retrained, retrained
+        changed = {label for each in both for label in (*each.species, *each.thresholds)}
+        results.follow(retrained)
+        retrained.write(self.path)
+        write_index(results, changed if is_sound else None)

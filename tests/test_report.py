@@ -277,7 +277,8 @@ def test_names_stay_text_and_the_pages_fit_a_phone(birdnd, predict, cards, exper
         page = visit(path)
         page.set_viewport_size({"width": 360, "height": 700})
         assert [text for text in wanted if text not in page.inner_text("body")] == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        parts = "[document.documentElement, ...document.querySelectorAll('.scrolls')]"
+        assert page.evaluate(f"{parts}.every((each) => each.scrollWidth <= each.clientWidth)")
         assert page.locator("i").count() == 0
 
 

@@ -45,10 +45,10 @@ def media_of(places: Sequence[Place], encoder: Encoder, channel: int | None) -> 
             excerpt = read_excerpt(place.path, place.start_s, place.end_s, channel, exact=False)
         except UnreadableAudio:
             return None
+        # A short recording does not fill its window.
+        end_s = min(place.start_s + len(excerpt.samples) / excerpt.sample_rate, place.end_s)
         picture = _uri("image/jpeg", picture_of(excerpt, encoder))
-        return Media(
-            picture, _uri("audio/mpeg", as_mp3(excerpt)), ticks, place.start_s, place.end_s
-        )
+        return Media(picture, _uri("audio/mpeg", as_mp3(excerpt)), ticks, place.start_s, end_s)
 
     ticks = ticks_of(encoder)
     distinct = list(dict.fromkeys(places))

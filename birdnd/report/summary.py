@@ -61,7 +61,7 @@ def how_good(info: ModelInfo, test: Measured | None = None) -> list[str]:
 
 
 def on_labels(measured: Measured) -> str:
-    return f"On {measured.what} it {_found(measured.accuracy)}."
+    return f"On {measured.what} the model {_found(measured.accuracy)}."
 
 
 def _found(accuracy: Accuracy) -> str:

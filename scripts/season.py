@@ -21,7 +21,7 @@ import soundfile
 from scaling import measure, write_noise
 
 # Hours, and the files that they lie in.
-SEASONS = ((100, 100), (1000, 1000), (1000, 60_000))
+SEASONS = ((100, 100), (1000, 1000), (100, 6000))
 SITES, DAYS, COMMON_SPECIES, DETECTIONS_AN_HOUR = 10, 100, 60, 1000
 MARKED_SPECIES, VERDICTS_EACH = 5, 20
 RATE, DISTINCT_PIECES = 2000, 20

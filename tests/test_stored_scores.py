@@ -112,3 +112,13 @@ def test_a_new_detector_costs_only_the_recordings_that_its_gate_must_hear(
     birdnd(*line, "gate.rule=any", "results=afresh")
     found = read_csv(experiment / "results/cards/detections.csv")
     assert found.equals(read_csv("afresh/detections.csv"))
+
+
+def test_clock_times_are_read_again_only_when_they_may_have_changed(predict, monkeypatch):
+    write_audio("cards/fen/20241027_025958.wav", songs("riser", "riser"))
+    first, _ = predict("predict.timezone=Europe/Paris")
+    assert list(first.time.str[11:]) == ["02:59:58.000+02:00", "02:00:03.000+01:00"]
+    with monkeypatch.context() as patched:
+        patched.setattr("birdnd.results.locations.origins_of", None)
+        assert predict("predict.timezone=Europe/Paris")[0].equals(first)
+    assert predict("predict.timezone=UTC")[0].time[1].endswith("03:00:03.000+00:00")

@@ -27,6 +27,16 @@ class Origin(NamedTuple):
     clock_note: str
 
 
+def time_as_text(time: datetime | None) -> tuple[str | None, str | None]:
+    """With the name of its zone, if it has one. An offset alone would miss summer time."""
+    return time.isoformat() if time else None, getattr(time and time.tzinfo, "key", None)
+
+
+def time_from_text(text: str | None, zone: str | None) -> datetime | None:
+    time = datetime.fromisoformat(text) if text else None
+    return time.astimezone(ZoneInfo(zone)) if time and zone else time
+
+
 def parse_timezone(text: str | None, source: str = "") -> tzinfo | None:
     """`source` says where the text stands, if not in predict.timezone."""
     if text is None:

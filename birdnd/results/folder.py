@@ -109,6 +109,7 @@ class ResultsFolder:
         for folder in sorted((self.path / JOBS).glob("*")):
             self._merge(folder, self.store)
         self._score(self._lacking(self.store, self.paths), self.store)
+        self.locations.settle(self.store, self.stamps)
 
     def facts(self, name: str) -> FileFacts:
         facts = self.store.facts(name, self.paths[name])

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from birdnd.arrays import Floats, Integers
+from birdnd.audio.metadata import time_as_text
 from birdnd.decision.rule import IMPOSSIBLE, probability
 from birdnd.errors import database_error
 from birdnd.formats.detections import Detection, Recording
@@ -133,7 +134,7 @@ class IndexWriter(Output):
                 *(self._id(recording), os.fsencode(name), normal_text(name)),
                 *(normal_text(str(recording.path)), self.results.content_hash(name)),
                 *(sound_of(self.results.stamps[name]), self._site(recording)),
-                *(start and start.isoformat(), getattr(start and start.tzinfo, "key", None)),
+                *time_as_text(start),
                 recording.duration_ms,
             ),
         )

@@ -1,16 +1,19 @@
 """Where and when each recording was made, and which birds are expected there."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 
+from birdnd.audio import metadata, times
+from birdnd.audio import sites as audio_sites
 from birdnd.audio.metadata import Origin, origins_of, parse_timezone
 from birdnd.errors import InputError
 from birdnd.formats.site_tables import Site, read_sites
 from birdnd.inference.ranges import Expected, RangeFilter, range_filter
 from birdnd.models.model_file import ModelInfo
 from birdnd.models.published import PublishedInfo
+from birdnd.results.store import ScoreStore
 from birdnd.settings import PredictSettings
+from birdnd.storage import content_hash, digest
 
 
 class Locations:
@@ -25,6 +28,7 @@ class Locations:
         choices: PredictSettings,
     ) -> None:
         self._paths, self._choices = paths, choices
+        self.origins: dict[str, Origin] = {}
         listed = read_sites(table) if table else None
         self.sites = list(dict.fromkeys(listed.by_path.values())) if listed else []
         self._site_of = listed.of_recordings(paths, base) if listed else {}
@@ -45,12 +49,24 @@ class Locations:
                 "whole world would be reported there. Add them."
             )
 
-    @cached_property
-    def origins(self) -> dict[str, Origin]:
+    def settle(self, store: ScoreStore, stamps: Mapping[str, str]) -> None:
+        """Reading a season's headers takes long, so the store keeps what they said last time."""
         zone, sites = parse_timezone(self._choices.timezone), self._site_of
         zones = {name: site.zone for name, site in sites.items() if site.zone}
-        origins = origins_of(self._paths, zone, self._choices.time_from, zones)
-        return origins | {name: origins[name]._replace(site=sites[name].name) for name in sites}
+        files = [
+            (str(path), stamps[name], str(zones.get(name))) for name, path in self._paths.items()
+        ]
+        # A later birdnd may read them better.
+        readers = [
+            content_hash(Path(each.__file__ or "")) for each in (metadata, times, audio_sites)
+        ]
+        basis = digest([files, list(self._paths), str(zone), self._choices.time_from, readers])
+        if not (origins := store.origins(basis)):
+            origins = origins_of(self._paths, zone, self._choices.time_from, zones)
+            store.set_origins(basis, origins)
+        self.origins = origins | {
+            name: origins[name]._replace(site=sites[name].name) for name in sites
+        }
 
     def expected(self, name: str) -> Expected | None:
         ranges = self._ranges[self._site_of.get(name)]

@@ -1,9 +1,10 @@
 """A results folder's memory: its input, and each file's scores."""
 
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import batched
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birdnd.arrays import Floats, Integers
+from birdnd.audio.metadata import Origin, time_as_text, time_from_text
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import SCORES_NAME
 from birdnd.inference.scores import PIECE_SCORES, FileFacts, FileScores
@@ -45,6 +47,7 @@ EMBEDDINGS = """CREATE TABLE IF NOT EXISTS embeddings (
     file INTEGER REFERENCES files ON DELETE CASCADE, first INTEGER, scales BLOB, codes BLOB,
     PRIMARY KEY (file, first)
 )"""
+ORIGINS = "CREATE TABLE IF NOT EXISTS origins (basis TEXT, facts TEXT)"
 
 
 class Identity(NamedTuple):
@@ -210,6 +213,21 @@ class ScoreStore:
     def forget(self, names: Iterable[str]) -> None:
         self._database.executemany("DELETE FROM files WHERE name = ?", _rows(names))
 
+    def origins(self, basis: str) -> dict[str, Origin]:
+        """Empty unless they were stored under that name."""
+        rows = self._database.execute("SELECT facts FROM origins WHERE basis = ?", (basis,))
+        return {
+            name: Origin(time_from_text(*start), site, note)
+            for (facts,) in rows
+            for name, start, site, note in json.loads(facts)
+        }
+
+    def set_origins(self, basis: str, origins: Mapping[str, Origin]) -> None:
+        facts = [(name, time_as_text(each.start), *each[1:]) for name, each in origins.items()]
+        self._database.execute("DELETE FROM origins")
+        self._database.execute("INSERT INTO origins VALUES (?, ?)", (basis, json.dumps(facts)))
+        self.commit()
+
     def listed(self) -> set[str]:
         return {os.fsdecode(name) for (name,) in self._database.execute("SELECT name FROM listed")}
 
@@ -278,6 +296,7 @@ def open_store(
             database.execute("PRAGMA page_size = 16384")
             _bring_to_format(database, path)
             database.execute(EMBEDDINGS)
+            database.execute(ORIGINS)
             database.execute("DELETE FROM files WHERE length IS NULL")
             # Format 1 named only the whole model.
             database.execute(

@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
+from birdnd.audio.metadata import time_from_text
 from birdnd.errors import InputError, database_error
 from birdnd.formats.detections import time_after
 from birdnd.formats.verdicts import WRONG
@@ -78,8 +78,7 @@ class Index:
         found = []
         for row in self.database.execute(f"SELECT * FROM recordings WHERE {condition}", values):
             number, name, shown, listed, content, stamp, site, start, zone, duration_ms = row
-            name, time = os.fsdecode(name), start and datetime.fromisoformat(start)
-            time = time.astimezone(ZoneInfo(zone)) if zone else time
+            name, time = os.fsdecode(name), time_from_text(start, zone)
             facts = shown, listed, content, stamp, site, time, duration_ms
             found.append(Source(number, name, *facts, self.base / name))
         return found

@@ -45,7 +45,7 @@ def _with_recipe(words: list[str], recipe: list[str]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["gates", "losses", "close_losses"])
+    parser.add_argument("study", choices=["gates", "losses", "close_gates", "close_losses"])
     parser.add_argument("keys", nargs="*", help="key=value, given to every command")
     parser.add_argument("--out", type=Path, default=Path("outputs/studies"))
     parser.add_argument("--only", action="append", default=[], help="train just this experiment")

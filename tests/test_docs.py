@@ -172,7 +172,7 @@ def check_results(words, keys, said):
         )
 
 
-@pytest.mark.parametrize("name", ["gates", "losses", "close_losses"])
+@pytest.mark.parametrize("name", ["gates", "losses", "close_gates", "close_losses"])
 def test_a_study_pins_all_that_shapes_its_runs(name):
     commands = runpy.run_path(str(REPOSITORY / "scripts/study.py"))["commands"](
         name, Path(), [], []

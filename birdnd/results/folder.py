@@ -109,7 +109,14 @@ class ResultsFolder:
         for folder in sorted((self.path / JOBS).glob("*")):
             self._merge(folder, self.store)
         self._score(self._lacking(self.store, self.paths), self.store)
+        self._hash_format_1()
         self.locations.settle(self.store, self.stamps)
+
+    def _hash_format_1(self) -> None:
+        """Once, since it reads every recording."""
+        for name, identity in self.store.identities().items():
+            if identity.content is None and name in self.paths:
+                self.store.set_content(name, _identity(self.paths[name], identity.stamp).content)
 
     def facts(self, name: str) -> FileFacts:
         facts = self.store.facts(name, self.paths[name])

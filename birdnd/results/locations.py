@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from birdnd.audio import metadata, times
-from birdnd.audio import sites as audio_sites
+from birdnd.audio import metadata
 from birdnd.audio.metadata import Origin, origins_of, parse_timezone
 from birdnd.errors import InputError
 from birdnd.formats.site_tables import Site, read_sites
@@ -57,9 +56,7 @@ class Locations:
             (str(path), stamps[name], str(zones.get(name))) for name, path in self._paths.items()
         ]
         # A later birdnd may read them better.
-        readers = [
-            content_hash(Path(each.__file__ or "")) for each in (metadata, times, audio_sites)
-        ]
+        readers = sorted(map(content_hash, Path(metadata.__file__).parent.glob("*.py")))
         basis = digest([files, list(self._paths), str(zone), self._choices.time_from, readers])
         if not (origins := store.origins(basis)):
             origins = origins_of(self._paths, zone, self._choices.time_from, zones)

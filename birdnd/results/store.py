@@ -90,6 +90,11 @@ class ScoreStore:
             "UPDATE files SET stamp = ? WHERE name = ?", (stamp, os.fsencode(name))
         )
 
+    def set_content(self, name: str, content: str | None) -> None:
+        self._database.execute(
+            "UPDATE files SET content = ? WHERE name = ?", (content, os.fsencode(name))
+        )
+
     def facts(self, name: str, path: Path) -> FileFacts | None:
         row = self._database.execute(
             f"SELECT sample_rate, length, damage FROM files WHERE {_USABLE}", self._keys(name)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from birdnd.commands.verbs import dispatch
-from birdnd.errors import InputError, file_error, without_controls
+from birdnd.errors import InputError, file_error, naming_what_to_install, without_controls
 
 DONE, BAD_INPUT, UNREADABLE_FILES, INTERRUPTED = 0, 2, 3, 130
 GC_THRESHOLD = 50_000
@@ -19,7 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(GC_THRESHOLD)
         atexit.register(_skip_last_collection)
     try:
-        every_file_whole = dispatch(sys.argv[1:] if arguments is None else arguments)
+        with naming_what_to_install():
+            every_file_whole = dispatch(sys.argv[1:] if arguments is None else arguments)
         return DONE if every_file_whole else UNREADABLE_FILES
     except InputError as error:
         message = str(error)

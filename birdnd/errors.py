@@ -4,9 +4,12 @@ import difflib
 import errno
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from birdnd.installation import LEFT_OUT
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -17,6 +20,20 @@ CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 class InputError(Exception):
     """A bad call or bad input. The message names the cause and the remedy."""
+
+
+@contextmanager
+def naming_what_to_install() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (module := str(error.name).partition(".")[0]) not in LEFT_OUT:
+            raise
+        wanted = "pyarrow" if module == "pyarrow" else '"birdnd[train]"'
+        raise InputError(
+            f"This needs {LEFT_OUT[module]}, which the light install of birdnd leaves out. "
+            f"Add it with: pip install {wanted}"
+        ) from error
 
 
 def without_controls(text: str) -> str:

@@ -12,7 +12,7 @@ import pytest
 import birdnd as api
 from birdnd.corpus.building import build_dataset
 from birdnd.corpus.sources import list_sources
-from birdnd.results import folder, store
+from birdnd.results import store
 from birdnd.runs.current import current_classifier
 from tests.released.write import RECIPE
 from tests.support import dataset_of, read_csv, runs_in, settings_of
@@ -75,7 +75,9 @@ def test_stored_scores_are_used_and_their_outputs_are_birdnds_own(birdnd, result
 
 def test_recordings_are_read_for_their_hash_only_once(birdnd, monkeypatch):
     read = []
-    monkeypatch.setattr(folder, "content_hash", lambda path: read.append(path) or "hash")
+    monkeypatch.setattr(
+        "birdnd.results.folder.content_hash", lambda path: read.append(path) or "hash"
+    )
     for _ in range(2):
         birdnd("predict", "input=cards", "results=found")
     assert read

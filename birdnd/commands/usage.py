@@ -195,6 +195,11 @@ COMMANDS = {
         ("export", "export export.path=birds.onnx"),
         ("out", "model=", "gate.rule", "export."),
     ),
+    "bundle": Command(
+        "Write one file that runs birdnd without a network, as in a Kaggle notebook",
+        ("bundle", "bundle out=for_kaggle"),
+        ("out",),
+    ),
 }
 
 

@@ -14,6 +14,7 @@ from birdnd.config.arguments import split_arguments
 from birdnd.config.composing import compose_jobs
 from birdnd.config.launcher import has_launcher, launch
 from birdnd.config.resolving import resolve
+from birdnd.errors import naming_what_to_install
 from birdnd.experiment.jobs import Done, Jobs, refuse_published
 from birdnd.settings import Settings
 
@@ -43,12 +44,14 @@ class Experiment:
 
         return self._do(prepare)
 
+    @naming_what_to_install()
     def train_classifier(self) -> Path:
         """Returns the folder of its run."""
         from birdnd.experiment.train import train_classifier
 
         return self._do(train_classifier, launched=self.jobs)
 
+    @naming_what_to_install()
     def train_detector(self, group: str | None = None) -> list[Path]:
         """Of one group, or else of all. Returns the folders of the runs."""
         from birdnd.experiment.retraining import frozen_backbone_keys
@@ -70,6 +73,7 @@ class Experiment:
         place = [] if "out" in self.jobs[0].given else ["out=outputs/ensemble"]
         return self._do(ensemble, self._jobs_with(place))
 
+    @naming_what_to_install()
     def run(self) -> api.Model:
         """Train, tune, and then predict and evaluate where there is a test set."""
         from birdnd.experiment.run import run
@@ -109,12 +113,14 @@ class Experiment:
 
         return self._do(evaluate, self._jobs_with(overrides), any_model=True)
 
+    @naming_what_to_install()
     def compare(self, *overrides: str) -> pd.DataFrame:
         """Returns compare.csv, also in a sweep."""
         from birdnd.experiment.compare import compare
 
         return self._do(compare, self._jobs_with(overrides))
 
+    @naming_what_to_install()
     def audit(self) -> pd.DataFrame:
         from birdnd.experiment.audit import audit
 
@@ -126,10 +132,18 @@ class Experiment:
 
         return self._do(review, self._jobs_with(overrides), any_model=True)
 
+    @naming_what_to_install()
     def export(self, *overrides: str) -> Path:
         from birdnd.experiment.export import export
 
         return self._do(export, self._jobs_with(overrides))
+
+    @naming_what_to_install()
+    def bundle(self) -> Path:
+        """Returns one file that runs birdnd on Linux without a network."""
+        from birdnd.experiment.bundle import bundle
+
+        return self._do(bundle, any_model=True)
 
     def info(self, *overrides: str) -> str:
         """Print what the model is. Returns the methods paragraph."""
@@ -141,6 +155,7 @@ class Experiment:
         own = self._arguments
         return Experiment(*own.options, *own.words, *overrides).jobs if overrides else self.jobs
 
+    @naming_what_to_install()
     def _do(
         self,
         work: Callable[[Jobs], Done[Any]],

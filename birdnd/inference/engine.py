@@ -1,10 +1,10 @@
 """A model's networks, ready to score windows."""
 
 import copy
-import platform
 import shutil
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -142,5 +142,6 @@ def _backend(model: Model, device: str, engine: str) -> Backend:
 
 
 def _may_have_gpu() -> bool:
+    """Apple's does not count, so that a Mac predicts in ONNX Runtime, as the tests do."""
     has_driver = any(Path(each).exists() for each in GPU_DRIVERS) or shutil.which("nvidia-smi")
-    return bool(has_driver) or (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    return bool(has_driver and find_spec("torch"))

@@ -41,7 +41,8 @@ def test_links_lead_somewhere():
                 headings = re.findall(
                     r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE
                 )
-                assert anchor in [each.replace(" ", "-") for each in headings], (page.name, anchor)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, (page.name, anchor)
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from birdnd.audio.excerpts import Place, read_excerpt
+from birdnd.audio.decode import ArrayStream
+from birdnd.audio.excerpts import Place, as_mp3, read_excerpt
 from birdnd.encoders.waveform.frozen import WaveformEncoder
 from birdnd.evaluation.comparison import Comparison
 from birdnd.figures import figure
@@ -345,6 +347,13 @@ def test_an_excerpt_is_that_stretch_of_the_whole(name, codec, start_s):
     expected = decode(path)[0][round(32_000 * start_s) :][:160_000]
     found = read_excerpt(path, start_s, start_s + 5, None).samples[:, 0]
     assert len(found) == len(expected) and np.corrcoef(found, expected)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("rate", [32_000, 48_000, 96_000])
+def test_a_clip_keeps_the_highest_pitch_that_the_cnn_hears(rate):
+    clip = as_mp3(ArrayStream(tone(1, rate, 14_500).astype(np.float32), rate))
+    sound, own_rate = soundfile.read(io.BytesIO(clip))
+    assert np.abs(np.fft.rfft(sound, own_rate)).argmax() == 14_500 and sound.std() > 0.3
 
 
 def test_a_large_run_keeps_a_fair_sample_and_the_best_of_each_species(monkeypatch):

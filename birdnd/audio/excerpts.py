@@ -9,8 +9,10 @@ import numpy as np
 from birdnd.audio.damage import UnreadableAudio
 from birdnd.audio.decode import ArrayStream, AudioStream
 
-# MP3 plays in every browser. It has these rates, among lower ones.
-MP3_RATES, MP3_BITS_PER_S = (32_000, 44_100, 48_000), 48_000
+# MP3 plays in every browser. At a higher rate, encoding takes eight times as long.
+MP3_RATE, MP3_BITS_PER_S = 32_000, 48_000
+# Without a cutoff of its own, the encoder would drop all above 11 kHz.
+MP3_OPTIONS = {"compression_level": "9", "cutoff": "15500"}
 PEAK = 0.7
 
 
@@ -42,10 +44,9 @@ def as_mp3(excerpt: ArrayStream) -> bytes:
     samples *= PEAK / (np.abs(samples).max() or 1)
     frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
     frame.rate = excerpt.sample_rate
-    rate = excerpt.sample_rate if excerpt.sample_rate in MP3_RATES else MP3_RATES[0]
     encoded = io.BytesIO()
     with av.open(encoded, "w", format="mp3") as container:
-        stream = container.add_stream("mp3", rate, {"compression_level": "9"}, layout="mono")
+        stream = container.add_stream("mp3", MP3_RATE, MP3_OPTIONS, layout="mono")
         assert isinstance(stream, av.AudioStream)
         stream.cctx.bit_rate = MP3_BITS_PER_S
         container.mux([*stream.encode(frame), *stream.encode()])

@@ -154,12 +154,14 @@ def tune_for(network: nn.Module, device: torch.device) -> None:
 def _avoid_slow_kernels(convolution: nn.Conv2d) -> None:
     """On a CPU, depthwise gradients take ten times as long in bf16.
 
-    They take three times as long on a feature map that is lower than the kernel.
+    They take three times as long on a feature map that is lower than the kernel. The graph that
+    is traced for prediction has no gradients, and is faster as it was.
     """
     usual, padding = convolution.forward, convolution.padding
 
     def plain(inputs: Tensor) -> Tensor:
-        if inputs.shape[2] >= convolution.kernel_size[0] or isinstance(padding, str):
+        is_tall = torch.jit.is_tracing() or inputs.shape[2] >= convolution.kernel_size[0]
+        if is_tall or isinstance(padding, str):
             return usual(inputs)
         padded = pad(inputs, (0, 0, padding[0], padding[0]))
         rest = convolution.stride, (0, padding[1]), convolution.dilation, convolution.groups

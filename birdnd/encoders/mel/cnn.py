@@ -42,7 +42,15 @@ def levelled(power: Tensor) -> Tensor:
 def to_image(power: Tensor, whiten: bool) -> Tensor:
     """Channels-last [window, 1, band, frame]."""
     image = (whitened if whiten else levelled)(power).transpose(1, 2).contiguous()
-    return image[..., None].permute(0, 3, 1, 2)
+    # ONNX Runtime would really move the numbers.
+    return image[:, None] if torch.jit.is_tracing() else image[..., None].permute(0, 3, 1, 2)
+
+
+def _over_bands(feature_map: Tensor) -> Tensor:
+    """The mean, which ONNX Runtime takes many times faster as a pooling."""
+    if torch.jit.is_tracing():
+        return nn.functional.avg_pool2d(feature_map, (int(feature_map.shape[2]), 1))[:, :, 0]
+    return feature_map.mean(dim=2)
 
 
 def _in_pieces(power: Tensor, frames: int) -> Tensor:
@@ -96,6 +104,6 @@ class MelCnn(EncoderNetwork):
             image.device.type, self.precision if is_half else None, is_half, cache_enabled=False
         ):
             feature_map = self._feature_map(image)
-        by_time = feature_map.float().mean(dim=2)
+        by_time = _over_bands(feature_map.float())
         # The mean suits a long song, and the maximum a single call.
         return (by_time.mean(dim=2) + by_time.amax(dim=2)).reshape(-1, pieces.shape[1], self.width)

@@ -76,5 +76,5 @@ TRAINING = Stage(
     {"1038334449d7": "1"},
 )
 DETECTORS = Stage("detectors", ("training.detector_scale",), {"f3e9d78c90a0": "2"})
-TEACHING = Stage("teaching", ("training.teaching",), {"8903a395df59": "2"})
+TEACHING = Stage("teaching", ("training.teaching",), {"8903a395df59": "3"})
 VIEWS = Stage("views", ("training.views",), {"48177de2da62": "1"})

@@ -7,7 +7,7 @@
 MODEL is a model file, or birdnet once `birdnd download birdnet` has installed it. `--cases hour`
 times only an hour of WAV. RECORDINGS is any field audio, which is repeated to the lengths needed.
 A training peer's last line of output is JSON with `clips_per_second`, of 5 s each.
-With --device cuda this is the GPU benchmark.
+For a GPU, see gpu_check.py.
 """
 
 import argparse
@@ -121,6 +121,15 @@ def decoding_s(folder: Path) -> float:
     return time.monotonic() - began
 
 
+def predicting_s(model: Path | str, cards: Path, device: str, through_api: bool = False) -> float:
+    with tempfile.TemporaryDirectory() as results:
+        keys = {"model": model, "input": cards, "results": results, "device": device}
+        words = ["-m", "birdnd", "predict", *(f"{key}={value}" for key, value in keys.items())]
+        if through_api:
+            words = ["-c", API, str(model), str(cards), device]
+        return timed([sys.executable, *words])
+
+
 def time_prediction(options: argparse.Namespace, work: Path) -> None:
     peers = dict(each.split("=", 1) for each in options.peer)
     sound = field_sound(options.recordings, 600)
@@ -132,19 +141,11 @@ def time_prediction(options: argparse.Namespace, work: Path) -> None:
     for case in (CASES[name] for name in options.cases):
         cards, fewer = work / "cards", work / "fewer"
         write_case(cards, case, sound, case.files)
-        own = []
-        for _ in range(options.repeats if case.hours <= MOST_PEER_HOURS else 1):
-            keys = {
-                "model": options.model,
-                "input": cards,
-                "results": work / "results",
-                "device": options.device,
-            }
-            words = ["-m", "birdnd", "predict", *(f"{key}={value}" for key, value in keys.items())]
-            if case.through_api:
-                words = ["-c", API, str(options.model), str(cards), options.device]
-            own.append(timed([sys.executable, *words]))
-            shutil.rmtree(work / "results", ignore_errors=True)
+        repeats = options.repeats if case.hours <= MOST_PEER_HOURS else 1
+        own = [
+            predicting_s(options.model, cards, options.device, case.through_api)
+            for _ in range(repeats)
+        ]
         share = min(MOST_PEER_HOURS / case.hours, 1)
         fewer.mkdir()
         for path in sorted(cards.iterdir())[: round(share * case.files)]:

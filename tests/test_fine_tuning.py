@@ -8,7 +8,7 @@ import pytest
 from birdnd.models.model_file import read_model, write_model
 from birdnd.runs.current import current_classifier
 from birdnd.runs.gates import Gate
-from tests.support import settings_of, songs, write_audio
+from tests.support import QUICK, settings_of, songs, write_audio
 
 OUT = Path("outputs/default")
 STILL = ("train.steps=1", "train.lr=1e-9", "split.fold=0", "device=cpu")
@@ -55,6 +55,18 @@ def test_what_the_earlier_model_learned_or_was_bound_by_carries_over(
     assert "trained on all 1" in birdnd(*line, "labels=ticker000.txt", status=2).err
 
 
+def test_learned_nocall_stays_if_there_is_nothing_else_to_turn_away(birdnd, new_birds):
+    for number in range(6):
+        write_audio(f"quiet/{number}.wav", songs("ticker", seed=number))
+    for folder in ("auk", "zosterops"):
+        shutil.rmtree(f"data/{folder}")
+    shutil.copytree("data", "former", ignore=shutil.ignore_patterns("new*"))
+    birdnd("run", *QUICK, "data.root=former", "data.nocall=quiet", "split.fold=all", "out=a")
+    said = birdnd("run", "backbone.file=a/model.safetensors", "data.nocall=quiet", *STILL)
+    assert "Add new recordings to data.nocall" in said.err
+    assert Gate(current_classifier(OUT)).tuning_set(0.5).can_measure
+
+
 def test_an_audit_judges_only_what_the_earlier_model_has_not_learned(
     birdnd, corpus, model, new_birds
 ):
@@ -69,6 +81,7 @@ def test_an_audit_judges_only_what_the_earlier_model_has_not_learned(
 def test_it_keeps_its_backbone_and_is_never_replaced(birdnd, experiment):
     earlier = f"backbone.file={OUT / 'model.safetensors'}"
     assert "another out=" in birdnd("run", earlier, status=2).err
+    assert "another out=" in birdnd("run", earlier, "model=new.safetensors", status=2).err
     assert "Drop backbone=" in birdnd("run", earlier, "backbone=resnet18", "out=b", status=2).err
     assert "Drop mel.whiten" in birdnd("run", earlier, "mel.whiten=false", "out=b", status=2).err
     assert "Only a classifier" in birdnd("run", f"detector.{earlier}", "out=b", status=2).err

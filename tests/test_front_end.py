@@ -5,11 +5,12 @@ import soxr
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from timm import create_model
 
 from birdnd.audio import decode
 from birdnd.audio.windows import SHORTEST_TAIL_S
 from birdnd.audio.workers import in_parallel
-from birdnd.encoders.mel.cnn import to_image
+from birdnd.encoders.mel.cnn import MelCnn, to_image, unmuted
 from tests.support import (
     SMALL_MEL,
     mel_of,
@@ -71,6 +72,28 @@ def test_windows_cover_the_file_at_every_hop(tmp_path, seconds, hop):
 def test_short_files_get_a_window_and_tiny_tails_do_not(tmp_path, samples, count):
     stream = decode.AudioStream(write_audio(tmp_path / "a.wav", noise(samples / 32_000)))
     assert sum(map(len, windows_of(stream, settings_of().mel, 256))) == count
+
+
+@pytest.mark.parametrize("rate", [16_000, 48_000])
+@pytest.mark.parametrize(("seconds", "gain"), [(0.2, 0), (1.8, 0), (0.4, 0.1), (0.5, "fade")])
+def test_a_muted_stretch_does_not_make_the_rest_stand_out(tmp_path, rate, seconds, gain):
+    def brightness(sound):
+        frames = mel_of(write_audio(tmp_path / "a.wav", sound, rate), settings_of().mel)
+        network(torch.from_numpy(frames[None, :128]).float().exp())
+        return seen.pop()[..., :90, 100:].mean().item()
+
+    network, seen = MelCnn(create_model("test_resnet", in_chans=1), 128, 128, True), []
+    network.trunk.conv1.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    sound, length = noise(3, rate), round(seconds * rate)
+    plain = brightness(sound)
+    sound[:length] *= np.linspace(0, 1, length) if gain == "fade" else gain
+    assert brightness(sound) == pytest.approx(plain, abs=0.05)
+
+
+def test_the_gaps_of_a_loud_song_are_not_taken_for_muted():
+    power = torch.rand(1, 128, 128, generator=torch.Generator().manual_seed(0)) + 0.1
+    power[:, 20:, 20:] *= 1e4
+    assert unmuted(power).all()
 
 
 def test_whitening_takes_out_the_recorder_s_colouring():

@@ -80,7 +80,8 @@ class Validation(StoredArrays):
 
         A synthetic negative's own species is struck out, since naming it would be no mistake. The
         rest draws fewer false calls than a species held out; the hardest of a set draws as many.
-        Recordings that had been `learned` are left out, unless no bird would be left.
+        Recordings that had been `learned` are left out, unless no bird would be left. Nocall
+        stays too, if nothing but noise would be left to turn away.
         """
         is_synthetic = self.kind == Kind.SYNTHETIC
         logits = np.where(self.source & is_synthetic[:, None], IMPOSSIBLE, self.logits)
@@ -90,7 +91,8 @@ class Validation(StoredArrays):
         # With every species struck out, a synthetic negative could never draw a call.
         kept &= ~(is_synthetic & self.source.all(axis=1))
         if (self.is_bird & (is_new := ~np.isin(self.recording, learned))).any():
-            kept &= is_new
+            is_rival = kept & ~self.is_bird & (self.kind != Kind.NOISE)
+            kept &= is_new if (is_rival & is_new).any() else is_new | is_rival
         kind = self.kind.copy()
         for own, plain, its_sort in (
             (Kind.SOUNDSCAPE_BIRD, Kind.BIRD, self.is_bird),

@@ -159,6 +159,8 @@ def _by_folds(
 ) -> Comparison:
     """On soundscapes that the model has `learned`, its own scores would flatter it."""
     remedy = "To score the model itself on them, train in a new out= with data.soundscapes=false."
+    if (card := model.info.card) and card.training and card.training.is_fine_tuned:
+        remedy += " A model given as backbone.file= must not have learned from them either."
     every = out_of_fold(settings.out, settings.data.root, model.info, decision)
     files = [each for each in every if each[1].path in learned]
     if not files:

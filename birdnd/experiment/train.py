@@ -102,7 +102,7 @@ def check_trainable(jobs: Jobs, classifier: bool, detectors: bool) -> list[tuple
 
 def _check_earlier_model(job: Settings) -> None:
     file = job.classifier.backbone.file
-    if file and file.resolve() == job.model.resolve():
+    if file and file.resolve() in (job.model.resolve(), (job.out / "model.safetensors").resolve()):
         raise InputError(f"The new model would replace {file}. Fine-tune in another out=.")
     if (earlier := earlier_model(file)) and not earlier.learned_from:
         warn(

@@ -153,6 +153,9 @@ class _Trial:
             warn(
                 "The earlier model had learned every bird that could be held out, so validation "
                 "flatters this one, and its thresholds may miss birds. Add new recordings."
+                if np.isin(birds, learned).any()
+                else "The earlier model had learned all the nocall audio, so false calls will be "
+                "more than validation shows. Add new recordings to data.nocall."
                 if np.isin(self.tuning_set.recording, learned).any()
                 else f"Validation leaves out {counted(len(learned), 'recording')} that the "
                 f"earlier model had learned, so thresholds rest on {len(set(birds))} of birds."

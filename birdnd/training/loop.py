@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.nn.functional import conv2d, pad
 
 from birdnd.arrays import Floats
@@ -160,7 +161,7 @@ def _avoid_slow_kernels(convolution: nn.Conv2d) -> None:
     usual, padding = convolution.forward, convolution.padding
 
     def plain(inputs: Tensor) -> Tensor:
-        is_tall = torch.jit.is_tracing() or inputs.shape[2] >= convolution.kernel_size[0]
+        is_tall = is_tracing() or inputs.shape[2] >= convolution.kernel_size[0]
         if is_tall or isinstance(padding, str):
             return usual(inputs)
         padded = pad(inputs, (0, 0, padding[0], padding[0]))

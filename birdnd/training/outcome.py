@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -89,8 +90,10 @@ def result_of(
 ) -> RunResult:
     dataset, scopes = learner.store.dataset, learner.scopes
     natural = validation.kind != Kind.SYNTHETIC
-    logits, truth = validation.logits[natural], validation.truth[natural]
     is_measured, learned = True, learned_before(dataset, learner.config.backbone)
+    if (validation.is_bird & (is_new := ~np.isin(validation.recording, learned))).any():
+        natural &= is_new
+    logits, truth = validation.logits[natural], validation.truth[natural]
     if scopes:
         truth = ~is_normal(truth, scopes)
         score = statistics.fmean(

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from birdnd.audio.levels import POWER_FLOOR, SILENCE
 from birdnd.encoders.on_device import EncoderNetwork
@@ -15,6 +16,8 @@ BAND_MEAN_REMOVED = 0.3
 WHITENING_FLOOR = 1e-4
 # What plain noise comes out as, before this is taken off.
 BACKGROUND_VALUE = 0.8
+# A frame is muted if it lies 2 dB under the usual log power in each of these ranges.
+PITCH_RANGES, MUTED_BELOW = 8, 0.5
 
 
 def level(power: Tensor) -> Tensor:
@@ -22,12 +25,35 @@ def level(power: Tensor) -> Tensor:
     return power[..., power.shape[-1] // 8 :].mean(dim=(-2, -1), keepdim=True) + POWER_FLOOR
 
 
-def whitened(power: Tensor) -> Tensor:
+def unmuted(power: Tensor) -> Tensor:
+    """[window, frame, 1]: 0 in a dropout or a fade, and otherwise 1.
+
+    Those lower every pitch at once. Between two calls, some range of pitch keeps its background.
+    """
+    log_power = power.log()
+    sounds = (log_power.amax(dim=2, keepdim=True) > SILENCE).float()
+    ranges = nn.functional.avg_pool1d(log_power, max(int(power.shape[2]) // PITCH_RANGES, 1))
+    usual = _mean_of_frames(ranges, sounds)
+    # A range above the recording's highest pitch cannot fall.
+    is_kept_up = (ranges > usual - MUTED_BELOW) & (usual > SILENCE)
+    return sounds * is_kept_up.float().amax(dim=2, keepdim=True)
+
+
+def _mean_of_frames(values: Tensor, counted: Tensor) -> Tensor:
+    return (counted / counted.sum(dim=1, keepdim=True).clamp(min=1)).transpose(1, 2) @ values
+
+
+def whitened(power: Tensor, skip_muted: bool) -> Tensor:
     """How far each band rises above its own background, which takes out the recorder and site.
 
     The geometric mean stands for the background, since calls hardly move it.
     """
     floored = power / level(power) + WHITENING_FLOOR
+    if skip_muted:
+        # Muted frames do move it, and all the rest would then pass for a harsh call.
+        log_power, counted = floored.log(), unmuted(power)
+        rise = (log_power - _mean_of_frames(log_power, counted)) * counted
+        return torch.log(rise.exp() + 1) - BACKGROUND_VALUE
     background = floored.log().mean(dim=1, keepdim=True).exp()
     return torch.log(floored / background + 1) - BACKGROUND_VALUE
 
@@ -39,16 +65,17 @@ def levelled(power: Tensor) -> Tensor:
     return log_power - band_mean.mean(dim=2, keepdim=True).lerp(band_mean, BAND_MEAN_REMOVED)
 
 
-def to_image(power: Tensor, whiten: bool) -> Tensor:
+def to_image(power: Tensor, whiten: bool, skip_muted: bool = False) -> Tensor:
     """Channels-last [window, 1, band, frame]."""
-    image = (whitened if whiten else levelled)(power).transpose(1, 2).contiguous()
+    image = (whitened(power, skip_muted) if whiten else levelled(power)).transpose(1, 2)
+    image = image.contiguous()
     # ONNX Runtime would really move the numbers.
-    return image[:, None] if torch.jit.is_tracing() else image[..., None].permute(0, 3, 1, 2)
+    return image[:, None] if is_tracing() else image[..., None].permute(0, 3, 1, 2)
 
 
 def _over_bands(feature_map: Tensor) -> Tensor:
     """The mean, which ONNX Runtime takes many times faster as a pooling."""
-    if torch.jit.is_tracing():
+    if is_tracing():
         return nn.functional.avg_pool2d(feature_map, (int(feature_map.shape[2]), 1))[:, :, 0]
     return feature_map.mean(dim=2)
 
@@ -97,7 +124,8 @@ class MelCnn(EncoderNetwork):
 
     def forward(self, power: Tensor) -> Tensor:
         pieces = _in_pieces(power, self.frames)
-        image = to_image(pieces.flatten(end_dim=1), self.whiten)
+        # Training fills nearly every gap with noise.
+        image = to_image(pieces.flatten(end_dim=1), self.whiten, skip_muted=not self.training)
         is_half = self.precision != torch.float32
         # A CUDA graph must cast the weights anew at each step.
         with torch.autocast(

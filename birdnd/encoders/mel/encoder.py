@@ -26,7 +26,7 @@ CODE = EncoderCode(
     front_end=Stage(
         "mel", ("encoders.mel.front_end", "audio.levels", "audio.windows"), {"27cb0d2bd605": "1"}
     ),
-    network=Stage("networks", ("encoders.mel.cnn",), {"cff7dfb2293a": "1"}),
+    network=Stage("networks", ("encoders.mel.cnn",), {"eaaffebb19a6": "1"}),
     acoustics=Stage("acoustics", ("encoders.mel.acoustics",), {"b9dd691b8c46": "1"}),
 )
 

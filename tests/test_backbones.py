@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ from birdnd.cli import main
 from birdnd.config.resolving import settings_for
 from birdnd.corpus.building import build_dataset
 from birdnd.corpus.sources import list_sources
+from birdnd.decision import search as threshold_search
 from birdnd.encoders.mel.encoder import MelEncoder
 from birdnd.errors import InputError
 from birdnd.experiment import compare
@@ -293,6 +295,15 @@ def test_detectors_beside_a_cnn_hear_only_candidate_calls(birdnd, monkeypatch):
     said = follow_section("BirdNET as a second opinion", birdnd, keys, newer)
     assert "V3.0 preview knows 3" in said and "CC BY-NC-SA 4.0" in birdnd("info").out
     assert "binds the whole file" in birdnd("tune", "gate.rule=soft").out
+    on_one_scale, search = {}, threshold_search.search
+
+    def noting(rows, rule, objective):
+        on_one_scale[rule] = rows.on_one_scale
+        return search(rows, rule, objective)
+
+    with patch.object(threshold_search, "search", noting):
+        birdnd("tune", "gate.rule=soft")
+    assert on_one_scale == {"none": False, "routed": True, "soft": True}
     write_audio("marked/a.wav", call("rob", 5, seed=5))
     Path("marked/a.txt").write_text("0\t5\trob\n")
     birdnd("evaluate", "input=marked", "data.complete=true", "predict.threshold=0")

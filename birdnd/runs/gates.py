@@ -104,7 +104,7 @@ class Gate:
         return replace(rows, on_one_scale=bool(self.classifier.config.frozen))
 
     def tuned(self, rows: TuningSet, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
-        # Under such a gate it is the bird-trained model that sets the scale of each species' scores.
+        # Under such a gate, the bird-trained model sets the scale of every score.
         gated = replace(rows, on_one_scale=True) if self.judges_species else rows
         tuned = tune_rules(rows, [rule for rule in rules if rule == "none"], objective)
         tuned += tune_rules(gated, [rule for rule in rules if rule != "none"], objective)

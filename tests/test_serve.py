@@ -14,6 +14,7 @@ import soundfile
 from PIL import Image
 
 from birdnd.audio.decode import AudioStream
+from birdnd.audio.excerpts import MP3_RATE
 from birdnd.corpus.reviewed import read_reviewed
 from birdnd.results.history import History
 from birdnd.serving import lists
@@ -90,7 +91,7 @@ def test_a_detection_plays_with_the_sound_around_it(visiting, tmp_path):
         text = page.ask(f"detections?species={BLACKBIRD}&around_s=5").text
         address = text.partition('data-sound="')[2].partition('"')[0].replace("&amp;", "&")
         (tmp_path / "heard.mp3").write_bytes(page.ask(address).data)
-        loud = np.flatnonzero(np.abs(decode(tmp_path / "heard.mp3")[0]) > 0.3) / RATE
+        loud = np.flatnonzero(np.abs(decode(tmp_path / "heard.mp3")[0]) > 0.3) / MP3_RATE
         assert (loud[0], loud[-1]) == pytest.approx((5, 13), abs=0.1)
         assert "left: 38.5%; right: 38.5%" in text and "kHz" in text and "0:14" in text
         (tmp_path / "seen.jpg").write_bytes(page.ask(address.replace("sound", "picture")).data)

@@ -136,7 +136,7 @@ class FFmpegReader:
 
         size = BLOCK_SAMPLES // self.channels
         converter = av.AudioResampler("flt", self._layout, self.rate, frame_size=size)
-        for frame in chain(frames, [None]):
+        for frame in chain(_joined(frames, size), [None]):
             for block in converter.resample(frame):
                 yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, self.channels)
 
@@ -147,6 +147,20 @@ class FFmpegReader:
         if self.format == "matroska" and len(self._source.streams) == 1:
             return (self._source.duration or 0) / 1e6 - LEAST_GAP_S["matroska"]
         return float((self._stream.duration or 0) * (self._stream.time_base or 0))
+
+
+def _joined(frames: Iterator[av.AudioFrame], samples: int) -> Iterator[av.AudioFrame]:
+    """Converting each short frame would have the threads wait for the GIL most of the time."""
+    import av
+
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        queue.write(frame)
+        if joined := queue.read(samples):
+            yield joined
+    if rest := queue.read():
+        yield rest
 
 
 def _run_key(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, int]:

@@ -300,8 +300,8 @@ def _sound_blocks(sound: soundfile.SoundFile, start: int = 0) -> Iterator[Positi
     position = min(start, sound.frames) // size * size if sound.seekable() else 0
     if position:
         sound.seek(position)
-    # libsndfile converts through a small buffer, which takes several times as long.
-    kind = "int16" if sound.subtype == "PCM_16" else "float32"
+    # libsndfile converts plain samples through a small buffer, which takes several times as long.
+    kind = "int16" if sound.subtype == "PCM_16" and sound.format != "FLAC" else "float32"
     while len(block := sound.read(size, dtype=kind, always_2d=True)):
         yield position, np.multiply(block, 2.0**-15, dtype=np.float32) if kind == "int16" else block
         position += len(block)

@@ -11,7 +11,7 @@ from birdnd.errors import InputError
 from birdnd.models.model_file import CLASSIFIER, GRAPH_INPUT
 from birdnd.runtime import Session, open_session
 
-# More would gain little, and each takes 2 MB.
+# More would no longer fit in the processor's cache.
 WINDOWS_AT_ONCE = 8
 
 

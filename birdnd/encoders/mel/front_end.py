@@ -46,7 +46,7 @@ def mel_blocks(
         pending = np.concatenate([pending, block])
         # Enough is held back to mirror the end.
         ready = analysis.frame_count(stream.length - 2 * analysis.size) - 1
-        if ready > done:
+        if ready > done + FRAMES_AT_ONCE:
             starts = analysis.starts(done, ready + 1) - origin
             yield analysis.log_mel(pending, starts[:-1])
             pending, origin, done = pending[starts[-1] :], origin + starts[-1], ready

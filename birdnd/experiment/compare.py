@@ -1,28 +1,21 @@
 """An experiment's runs and gates side by side."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from birdnd.config.resolving import settings_for
 from birdnd.decision.gain import f1_change, nocall_auc, share_gone
 from birdnd.decision.rule import ungated_calls
-from birdnd.decision.search import Tuned
 from birdnd.errors import InputError
-from birdnd.evaluation.answers import against_answers
-from birdnd.experiment.evaluate import answers_path, learned_among
+from birdnd.experiment.compared_on_test import Cells, Entry, add_test_figures
 from birdnd.experiment.jobs import Done, Jobs
-from birdnd.formats.kaggle import ROW_S, read_answers, read_test_set
 from birdnd.formats.tables import write_table
 from birdnd.hints import key
-from birdnd.inference.engine import Engine
-from birdnd.inference.rows import answer_rows, score_test_files
 from birdnd.ownership import publishing, require_own
 from birdnd.report.comparison_plot import plot_comparison
-from birdnd.runs.assembly import assemble, for_prediction
 from birdnd.runs.differences import describe
 from birdnd.runs.finished import finished_runs, total_seconds, warn_if_incomparable
 from birdnd.runs.gates import Gate, recipe_gates
@@ -45,16 +38,6 @@ TITLES = {
     "test_cmap": "test\ncmAP",
 }
 SWEEPABLE = ("gate.rule", "tune.objective", "tune.nocall_share")
-Cells = dict[str, Any]
-
-
-@dataclass
-class _Entry:
-    """A gate, or a classifier alone, and its rows with the thresholds behind them."""
-
-    settings: Settings
-    gate: Gate
-    rows: list[tuple[Cells, Tuned, Tuned]] = field(default_factory=list)
 
 
 def compare(jobs: Jobs) -> Done[pd.DataFrame]:
@@ -68,12 +51,9 @@ def compare(jobs: Jobs) -> Done[pd.DataFrame]:
             f"{out.absolute()} has no trained classifier. "
             "Run `birdnd train classifier` first, or set out= to an experiment that has one."
         )
-    problems: dict[Path, str] = {}
-    learned: dict[str, set[Path]] = {}
-    for entry in entries:
-        for job in jobs:
-            _add_row(entry, job)
-        problems |= _add_test_figures(entry, learned)
+    for entry, job in product(entries, jobs):
+        _add_row(entry, job)
+    problems = add_test_figures(entries)
     warn_of_files("Replace these recordings; rows without audio are left out", problems)
 
     table = _table(entries, out)
@@ -88,16 +68,16 @@ def compare(jobs: Jobs) -> Done[pd.DataFrame]:
     return Done([table], not problems)
 
 
-def _entries(job: Settings, out: Path) -> Iterator[_Entry]:
+def _entries(job: Settings, out: Path) -> Iterator[Entry]:
     """Of `out`, and of the experiments that `run -m` has made in it."""
     for folder in [out, *sorted(path.parent for path in out.glob(f"*/{RECORD_NAME}"))]:
         settings = job if folder == out else _in_experiment(job, folder)
         detectors = finished_runs(folder, "detector")
         for classifier in finished_runs(folder, "classifier"):
-            yield _Entry(settings, Gate(classifier))
+            yield Entry(settings, Gate(classifier))
             for gate in recipe_gates(detectors, classifier):
                 if settings.gate.detector in ("auto", gate.method):
-                    yield _Entry(settings, gate)
+                    yield Entry(settings, gate)
 
 
 def _in_experiment(job: Settings, folder: Path) -> Settings:
@@ -105,7 +85,7 @@ def _in_experiment(job: Settings, folder: Path) -> Settings:
     return job.model_copy(update={"out": folder, "data": job.over("data", data)})
 
 
-def _add_row(entry: _Entry, settings: Settings) -> None:
+def _add_row(entry: Entry, settings: Settings) -> None:
     """Under `auto` a gate shows its best rule, whether or not that helps."""
     gate = entry.gate
     rules = [rule for rule in gate.rules()[1:] if settings.gate.rule in ("auto", rule)]
@@ -138,45 +118,7 @@ def _add_row(entry: _Entry, settings: Settings) -> None:
     entry.rows.append((cells, tuned, plain))
 
 
-def _add_test_figures(entry: _Entry, learned: dict[str, set[Path]]) -> dict[Path, str]:
-    """Where there are answers. Returns what is wrong with the test's recordings.
-
-    `learned` remembers, for each corpus, which of those recordings it holds.
-    """
-    settings = entry.settings
-    if not entry.rows or not (settings.labels or answers_path(settings).is_file()):
-        return {}
-    answers, test = read_answers(answers_path(settings)), read_test_set(settings.data.root)
-    if not test.files:
-        return {}
-    plain = entry.rows[0][2]
-    model = assemble(settings, entry.gate, [plain]).spanning(ROW_S)
-    # Under `soft` every detector scores every window, so one pass serves all the rules.
-    everywhere = plain.decision.model_copy(update={"rule": "soft"})
-    engine = Engine(model, everywhere, settings.device, settings.predict.engine)
-    config = entry.gate.classifier.config
-    files = list(score_test_files(engine, test, settings.predict.channel))
-    if (corpus := f"{config.dataset} {config.backbone.file}") not in learned:
-        learned[corpus] = learned_among(settings, model, test.files)
-    layout = settings.submission.format or test.default_format()
-    for cells, tuned, plain in entry.rows:
-        with_gate, without = (
-            answer_rows(
-                files, model.info, for_prediction(each.decision, entry.gate, settings), test, layout
-            )
-            for each in (tuned, plain)
-        )
-        gated, ungated = (
-            against_answers(each, answers, learned[corpus]).summary()
-            for each in (with_gate, without)
-        )
-        cells |= {f"test_{name}": gated[name] for name in ("row_f1", "macro_auc", "cmap")}
-        if entry.gate.detectors:
-            cells["test_change"] = (gated["row_f1"] or 0) - (ungated["row_f1"] or 0)
-    return with_gate.problems
-
-
-def _table(entries: Sequence[_Entry], out: Path) -> pd.DataFrame:
+def _table(entries: Sequence[Entry], out: Path) -> pd.DataFrame:
     classifiers = describe([entry.gate.classifier.config for entry in entries])
     firsts = [run for entry in entries for run in entry.gate.detectors[:1]]
     detectors = dict(

@@ -52,7 +52,8 @@ class Engine:
 
     def __init__(self, model: Model, decision: Decision, device: str, engine: str = "auto") -> None:
         self.info, self.decision = model.info, decision
-        self.group_of = np.array(self.info.group_of)
+        self.group_of, self.encoder = np.array(self.info.group_of), self.info.encoder
+        self.columns = len(self.info.species), self.info.groups
         self._classifiers = [name for name, part in self.info.parts.items() if not part.scopes]
         self._classifiers.remove(CLASSIFIER)
         device = _device(device)
@@ -72,6 +73,10 @@ class Engine:
         """Whether `score` takes each window's samples beside its frames."""
         return bool(self.info.detector_waveform) and self.decision.rule != "none"
 
+    @property
+    def holds_samples(self) -> bool:
+        return self.needs_samples or bool(self.info.waveform)
+
     def deciding(self, decision: Decision) -> Engine:
         """The same networks and rule, with other thresholds."""
         other = copy.copy(self)
@@ -81,9 +86,24 @@ class Engine:
     def score(
         self, windows: Frames, embed: bool = False, excerpts: Sequence[ArrayStream] = ()
     ) -> Scored:
+        logits, features = self.classify(windows)
+        embeddings = None
+        if embed:
+            width = self._embedder.width if self._embedder and self.info.waveform else None
+            embeddings = self.backend.to_numpy(features).mean(axis=1)[:, :width]
+        return Scored(logits, self.detect(windows, logits, features, excerpts), embeddings)
+
+    def classify(self, windows: Frames) -> tuple[Floats, Any]:
+        """The species logits, and the features that heads take."""
+        logits, features = self._vote(windows)
+        logits[self.encoder.is_silent(windows)] = IMPOSSIBLE
+        return logits, features
+
+    def detect(
+        self, windows: Frames, logits: Floats, features: Any, excerpts: Sequence[ArrayStream]
+    ) -> Floats:
+        """The outlier logits, given what `classify` said."""
         backend, watched = self.backend, self.info.watched
-        logits, features = self._classify(windows)
-        logits[self.info.encoder.is_silent(windows)] = IMPOSSIBLE
         needed = detectors_needed(logits, self.group_of, self.decision)
         outputs = np.full((len(windows), len(watched)), np.nan, np.float32)
         embedded = cache(lambda row: self._embed_beside(excerpts[row]))
@@ -95,14 +115,9 @@ class Engine:
             elif len(rows := np.flatnonzero((needed & watched[columns].any(axis=0)).any(axis=1))):
                 inputs = np.concatenate(list(map(embedded, rows))) if part.frozen else windows[rows]
                 outputs[rows, columns] = backend.to_numpy(backend.run(name, inputs)[0])
-        embeddings = None
-        if embed:
-            width = self._embedder.width if self._embedder and self.info.waveform else None
-            embeddings = backend.to_numpy(features).mean(axis=1)[:, :width]
-        return Scored(logits, by_group(outputs, watched), embeddings)
+        return by_group(outputs, watched)
 
-    def _classify(self, windows: Frames) -> tuple[Floats, Any]:
-        """The mean logits of the classifiers, and the features that heads take."""
+    def _vote(self, windows: Frames) -> tuple[Floats, Any]:
         backend = self.backend
         if self._embedder and self.info.waveform:
             inputs = features = self._embedder(windows)

@@ -15,6 +15,7 @@ from birdnd.audio.metadata import origins_of, parse_timezone
 from birdnd.decision.rule import Decision, whole_calls
 from birdnd.formats.kaggle import ROW_S, Row, TestSet, rows_of_file
 from birdnd.inference.engine import Engine
+from birdnd.inference.panel import Panel
 from birdnd.inference.ranges import Expected, range_filter
 from birdnd.inference.scores import FileScores, overlapping
 from birdnd.inference.scoring import score_files
@@ -61,10 +62,12 @@ def _expected_in(
     return {path: ranges.on(origins[path.name].start) for path in paths}
 
 
-def score_test_files(engine: Engine, test: TestSet, channel: int | None) -> Iterator[FileScores]:
+def score_test_files(
+    engine: Engine | Panel, test: TestSet, channel: int | None
+) -> Iterator[FileScores]:
     streams = [AudioStream(path, channel) for path in test.files]
     with progress_bar("Predicting", len(test.files)) as advance:
-        for file in score_files(engine, streams, engine.info.encoder.grid.window_frames):
+        for file in score_files(engine, streams, engine.encoder.grid.window_frames):
             yield file
             advance()
 

@@ -17,6 +17,7 @@ from birdnd.audio.tap import SampleTap
 from birdnd.audio.windows import Frames
 from birdnd.audio.workers import in_parallel
 from birdnd.inference.engine import Engine, Scored
+from birdnd.inference.panel import Panel
 from birdnd.inference.scores import PIECE_SCORES, FileScores
 
 # Short files would otherwise have the threads wake each other for every window.
@@ -39,7 +40,7 @@ class _Batch:
 
 
 def score_files(
-    engine: Engine, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
+    engine: Engine | Panel, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
 ) -> Iterator[FileScores]:
     """Yield each file's scores, whole, as it is finished."""
     held: dict[Path, list[FileScores]] = defaultdict(list)
@@ -55,11 +56,11 @@ def score_files(
 
 
 def score_pieces(
-    engine: Engine, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
+    engine: Engine | Panel, streams: Sequence[AudioStream], hop_frames: int, embed: bool = False
 ) -> Iterator[FileScores]:
     """A file's pieces come in order, between those of others. Only the last has all its facts."""
 
-    encoder = engine.info.encoder
+    encoder, (species, groups) = engine.encoder, engine.columns
 
     def decode(stream: AudioStream) -> Iterator[_Decoded]:
         tap = SampleTap(stream) if engine.needs_samples else None
@@ -90,17 +91,17 @@ def score_pieces(
             sample_rate=stream.sample_rate,
             length=stream.length,
             damage=stream.damage,
-            logits=_stacked([each[0] for each in own], len(engine.info.species)),
-            outlier=_stacked([each[1] for each in own], engine.info.groups),
+            logits=_stacked([each[0] for each in own], species),
+            outlier=_stacked([each[1] for each in own], groups),
             embeddings=np.array([each[2] for each in own]) if embed else None,
             first=first,
             is_last=is_last,
         )
 
-    ahead = SAMPLES_AHEAD if engine.needs_samples or engine.info.waveform else DECODED_AHEAD
+    ahead = SAMPLES_AHEAD if engine.holds_samples else DECODED_AHEAD
     batches = _batched(in_parallel(decode, streams, ahead), engine.batch_size)
     for batch, scored in _scored(engine, batches, embed):
-        numbers = len(engine.info.species)
+        numbers = species
         if scored and scored.embeddings is not None:
             numbers = max(numbers, scored.embeddings.shape[1])
         for row, stream in enumerate(batch.owners):
@@ -132,7 +133,7 @@ def _batched(pieces: Iterable[_Decoded], size: int) -> Iterator[_Batch]:
 
 
 def _scored(
-    engine: Engine, batches: Iterable[_Batch], embed: bool
+    engine: Engine | Panel, batches: Iterable[_Batch], embed: bool
 ) -> Iterator[tuple[_Batch, Scored | None]]:
     def score(batch: _Batch) -> tuple[_Batch, Scored | None]:
         if not batch.windows:

@@ -104,10 +104,13 @@ class Gate:
         return replace(rows, on_one_scale=bool(self.classifier.config.frozen))
 
     def tuned(self, rows: TuningSet, rules: Sequence[Rule], objective: Objective) -> list[Tuned]:
-        # Under such a gate, the bird-trained model sets the scale of every score.
-        gated = replace(rows, on_one_scale=True) if self.judges_species else rows
-        tuned = tune_rules(rows, [rule for rule in rules if rule == "none"], objective)
-        tuned += tune_rules(gated, [rule for rule in rules if rule != "none"], objective)
+        if self.judges_species:
+            # Under such a gate, the bird-trained model sets the scale of every score.
+            gated = replace(rows, on_one_scale=True)
+            tuned = tune_rules(rows, [rule for rule in rules if rule == "none"], objective)
+            tuned += tune_rules(gated, [rule for rule in rules if rule != "none"], objective)
+        else:
+            tuned = tune_rules(rows, rules, objective)
         return [_for_candidates(each, rows) for each in tuned] if self.beside else tuned
 
 

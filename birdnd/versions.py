@@ -73,7 +73,7 @@ TRAINING = Stage(
         *("training.losses.robust", "training.mixer", "training.out_of_fold", "training.refit"),
         *("training.sampling", "training.schedule", "training.validation_rows"),
     ),
-    {"1038334449d7": "1"},
+    {"547d5f2f716c": "1"},
 )
 DETECTORS = Stage("detectors", ("training.detector_scale",), {"f3e9d78c90a0": "2"})
 TEACHING = Stage("teaching", ("training.teaching",), {"8903a395df59": "3"})

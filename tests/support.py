@@ -14,7 +14,6 @@ from birdnd.config.resolving import settings_for
 from birdnd.corpus.building import build_dataset
 from birdnd.corpus.sources import list_sources
 from birdnd.corpus.synthetic import SAMPLE_RATE, TARGETS, scene
-from birdnd.encoders.mel.front_end import mel_blocks
 from birdnd.encoders.protocol import BackboneSettings
 from birdnd.models.model_file import read_model, write_model
 from birdnd.models.networks import classifier
@@ -118,7 +117,7 @@ def decode(path, channel=None):
 
 
 def mel_of(path, mel):
-    return np.concatenate(list(mel_blocks(AudioStream(path), mel)))
+    return np.concatenate(list(mel.frames(AudioStream(path))))
 
 
 def rewrite_decisions(source, target, **changes):

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from birdnd.decision.gain import f1_change, share_gone
 from birdnd.decision.validation import TuningSet
+from birdnd.experiment import compared_on_test
 from birdnd.metrics import bootstrap_interval, weighted_auc
 from tests.support import QUICK, read_csv
 
@@ -45,6 +46,16 @@ def test_each_recipe_gets_a_row_whose_test_figures_are_those_of_evaluate(birdnd,
         metrics = json.loads((OUT / "metrics.json").read_text())
         assert rows.test_row_f1[row] == pytest.approx(metrics["row_f1"], abs=1e-5)
     assert (OUT / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_models_give_the_same_figures_together_as_alone(birdnd, experiment, monkeypatch):
+    birdnd("train", "classifier", *QUICK, "seed=1")
+    line = ("compare", "-m", "gate.rule=routed,soft")
+    birdnd(*line)
+    together = table()
+    monkeypatch.setattr(compared_on_test, "MOST_WEIGHT_BYTES", 0)
+    birdnd(*line)
+    assert table().equals(together) and together.test_macro_auc.nunique() > 1
 
 
 def test_the_answers_change_only_the_test_columns(birdnd, experiment, data):

@@ -23,7 +23,8 @@ from birdnd.detectors.registry import load_networks
 from birdnd.models.model_file import read_model
 from birdnd.runs.current import current_classifier
 from birdnd.runs.gates import best_gates
-from birdnd.training import distributed, learner
+from birdnd.storage import write_json
+from birdnd.training import distributed, learner, planning
 from birdnd.training.frames import FrameStore
 from birdnd.training.planning import plan_classifier, plan_detectors
 from birdnd.training.validation_rows import plan_rows, score_rows, validation_of
@@ -214,6 +215,24 @@ def test_a_large_batch_keeps_enough_steps_and_raises_the_rate(corpus, monkeypatc
     assert (rate, steps) == (6e-4, 500) and raised == pytest.approx(rate * (usual / 500) ** 0.5)
     assert schedule_of(corpus, "train.batch_size=256", "train.steps=9") == (9, rate)
     assert schedule_of(corpus, "train.batch_size=256", "train.lr=0.1") == (500, 0.1)
+
+
+def test_a_gpu_takes_larger_batches_unless_the_run_is_chosen_or_begun(corpus, monkeypatch):
+    def plan(device, *keys):
+        monkeypatch.setattr(planning, "choose_device", lambda _: torch.device(device))
+        return plan_classifier(settings_of(*SMALL, *keys), dataset)
+
+    def batches(*asked):
+        return {run.config.train.batch_size for run in plan(*asked)}
+
+    dataset = dataset_of(corpus)
+    assert (batches("cpu"), batches("cuda")) == ({24}, {96})
+    usual, larger = (plan(device)[-1].config.train for device in ("cpu", "cuda"))
+    assert larger.steps < usual.steps and larger.lr > usual.lr
+    for key in "train.batch_size=24", "classifier.train.batch_size=24", "train.steps=9":
+        assert batches("cuda", key) == {24}
+    write_json(plan("cuda")[0].folder.config, {})
+    assert batches("cpu") == {96}
 
 
 def test_a_crop_that_does_not_divide_the_window_is_heard_in_overlapping_pieces(birdnd, data):

@@ -70,5 +70,6 @@ def test_a_whole_run_keeps_to_its_device_and_no_step_waits(
         gpu.waits.clear()
         birdnd("predict", "--submission", *own)
         assert bool(gpu.waits) == (device == "cuda")
+    assert any("log_mel" in stack for stack in gpu.waits) == (keys != ON_BIRDNET)
     cpu, cuda = (read_csv(f"{name}.csv").iloc[:, 1:].astype(float) for name in ("cpu", "cuda"))
     np.testing.assert_allclose(cuda, cpu, atol=0.01)

@@ -74,11 +74,12 @@ class Encoder(Protocol):
         """Its settings as plain data. Caches, runs and stored scores are named by this."""
 
     def frames(
-        self, stream: AudioStream, blocks: Iterator[Samples] | None = None
+        self, stream: AudioStream, blocks: Iterator[Samples] | None = None, device: str = "cpu"
     ) -> Iterator[Frames]:
         """A recording's frames, a block at a time.
 
         `blocks` are the stream's own, for a caller that stops early and reads on by itself.
+        An encoder may do its arithmetic on the `device`.
         """
 
     def spectrogram(self, frames: Frames) -> Spectrogram:

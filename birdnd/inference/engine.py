@@ -56,7 +56,7 @@ class Engine:
         self.columns = len(self.info.species), self.info.groups
         self._classifiers = [name for name, part in self.info.parts.items() if not part.scopes]
         self._classifiers.remove(CLASSIFIER)
-        device = _device(device)
+        self.device = device = _device(device)
         self.backend = _backend(model, device, engine)
         self._embedder = None
         if waveform := self.info.waveform or (self.needs_samples and self.info.detector_waveform):

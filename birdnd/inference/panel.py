@@ -16,8 +16,9 @@ class Panel:
     """Engines with one encoder. It scores like one engine, with their columns side by side."""
 
     def __init__(self, engines: Sequence[Engine]) -> None:
-        self._engines, self.encoder = engines, engines[0].encoder
-        self.workers, self.batch_size = engines[0].workers, engines[0].batch_size
+        self._engines, first = engines, engines[0]
+        self.encoder, self.device = first.encoder, first.device
+        self.workers, self.batch_size = first.workers, first.batch_size
         self.needs_samples = any(engine.needs_samples for engine in engines)
         self.holds_samples = any(engine.holds_samples for engine in engines)
         self._ends = np.cumsum([engine.columns for engine in engines], axis=0)

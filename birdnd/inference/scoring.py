@@ -64,7 +64,8 @@ def score_pieces(
 
     def decode(stream: AudioStream) -> Iterator[_Decoded]:
         tap = SampleTap(stream) if engine.needs_samples else None
-        grid, frames = encoder.grid, encoder.frames(stream, tap.blocks() if tap else None)
+        grid = encoder.grid
+        frames = encoder.frames(stream, tap.blocks() if tap else None, engine.device)
         starts_s = (number * hop_frames * grid.frame_s for number in count())
         try:
             for windows in grid.windows(frames, hop_frames):

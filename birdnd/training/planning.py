@@ -1,6 +1,7 @@
 """Working out, before any training, every run that a command needs and what it is called."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from birdnd.training.augmentation import Augmentation
 from birdnd.training.embedding import Embeddings, embeddings_for
 from birdnd.training.losses.loss import Loss
 from birdnd.training.nocall_method import NocallMethod
-from birdnd.training.schedule import with_schedule
+from birdnd.training.schedule import batch_choices, with_schedule
 from birdnd.training.teaching import ask_published
 from birdnd.values import GROUP_NAMES
 from birdnd.versions import DETECTORS, HEADS, TEACHING, TRAINING, VIEWS
@@ -117,7 +118,6 @@ def _plan(
         "taught_by": teacher and teacher.digest,
     }
     config = config.model_copy(update=graphs)
-    config = with_schedule(config, dataset, bool(parent))
 
     def planned(config: RunConfig, turn: Dataset, **update: Any) -> PlannedRun:
         config = config.model_copy(update=update)
@@ -126,10 +126,27 @@ def _plan(
             folder.path.name, folder, config, turn, ingredients, teacher, device, embeddings
         )
 
+    plans = [
+        _with_folds(settings, each, dataset, parent, planned)
+        for each in batch_choices(config, device, settings.given)
+    ]
+    # Training may have begun on another kind of device, such as a cluster's GPU.
+    begun = (plan for plan in plans if any(run.folder.config.exists() for run in plan))
+    return next(begun, plans[0])
+
+
+def _with_folds(
+    settings: Settings,
+    config: RunConfig,
+    dataset: Dataset,
+    parent: Run | PlannedRun | None,
+    planned: Callable[..., PlannedRun],
+) -> list[PlannedRun]:
+    config = with_schedule(config, dataset, bool(parent))
     turns = dataset.fold_turns() if dataset.split.validation_fold is None else []
     # A detector's cutoffs carry over only if its folds have trained as long as it does. On a
     # frozen backbone, there is no time to be saved.
-    share = 1 if config.detector or embeddings else settings.refit.fold_steps
+    share = 1 if config.detector or config.frozen else settings.refit.fold_steps
     shorter = with_schedule(config, dataset, bool(parent), share)
     parents = parent.config.members if parent else [None] * len(turns)
     folds = [

@@ -1,8 +1,10 @@
 """How long and how fast a network trains, where the user does not say."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
+import torch
 
 from birdnd.corpus.dataset import Dataset
 from birdnd.runs.run_config import RunConfig
@@ -19,6 +21,24 @@ CNN_CLASSIFIER_SHARE, SHARED_DETECTOR_SHARE, OWN_DETECTOR_SHARE = 1.5, 0.03, 0.2
 USUAL_BATCH, USUAL_RATE = 24, 6e-4
 # Larger batches do not make up for fewer steps than this.
 LEAST_STEPS = 500
+# The usual batch leaves most of a GPU idle.
+GPU_FACTOR = 4
+
+
+def batch_choices(
+    config: RunConfig, device: torch.device, given: Collection[str]
+) -> list[RunConfig]:
+    """With each batch size that some device would choose, and this device's own first.
+
+    Someone who gives the steps or the rate has chosen them for the usual batch.
+    """
+    role = "detector." if config.detector else "classifier."
+    is_chosen = "train.batch_size" in (key.removeprefix(role) for key in given)
+    if is_chosen or config.train.steps or config.train.lr or config.frozen:
+        return [config]
+    larger = config.train.model_copy(update={"batch_size": GPU_FACTOR * config.train.batch_size})
+    both = [config, config.model_copy(update={"train": larger})]
+    return both[::-1] if device.type == "cuda" else both
 
 
 def with_schedule(config: RunConfig, dataset: Dataset, shared: bool, share: float = 1) -> RunConfig:

@@ -1,6 +1,7 @@
 """The mel CNN as an `Encoder`. What needs torch is imported late."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from birdnd.arrays import Flags
@@ -8,7 +9,7 @@ from birdnd.audio.decode import AudioStream
 from birdnd.audio.ffmpeg import Samples
 from birdnd.audio.levels import Spectrogram
 from birdnd.audio.windows import Frames, WindowGrid
-from birdnd.encoders.mel.front_end import mel_blocks
+from birdnd.encoders.mel.front_end import analysis_at, mel_blocks
 from birdnd.encoders.mel.parameters import LEAST_FRAMES, MelSettings
 from birdnd.encoders.mel.silence import is_dither
 from birdnd.encoders.protocol import BackboneSettings, EncoderCode
@@ -66,9 +67,13 @@ class MelEncoder(MelSettings):
             )
 
     def frames(
-        self, stream: AudioStream, blocks: Iterator[Samples] | None = None
+        self, stream: AudioStream, blocks: Iterator[Samples] | None = None, device: str = "cpu"
     ) -> Iterator[Frames]:
-        return mel_blocks(stream, self, blocks)
+        if not device.startswith("cuda"):
+            return mel_blocks(stream, partial(analysis_at, self), blocks)
+        from birdnd.encoders.mel.on_gpu import gpu_analysis_at
+
+        return mel_blocks(stream, partial(gpu_analysis_at, self, device=device), blocks)
 
     def spectrogram(self, frames: Frames) -> Spectrogram:
         return frames

@@ -10,6 +10,13 @@ from birdnd.encoders.mel.parameters import MelSettings
 from birdnd.encoders.mel.silence import CELL, dither_power
 
 
+def mel_power(squares: Tensor, filters: Tensor) -> Tensor:
+    """From each frame's squared real and imaginary parts."""
+    power = squares @ filters
+    is_constant = power.sum(dim=-1, keepdim=True) < RIPPLE * squares[..., :1]
+    return power.masked_fill(is_constant, 0).clamp(min=POWER_FLOOR)
+
+
 class FrontEnd(nn.Module):
     """Samples to log mel power, and whether that is only dither.
 
@@ -31,8 +38,6 @@ class FrontEnd(nn.Module):
     def forward(self, audio: Tensor) -> tuple[Tensor, Tensor]:
         padded = nn.functional.pad(audio[:, None], self.padding, "reflect")
         squares = nn.functional.conv1d(padded, self.kernels, stride=self.hop).transpose(1, 2) ** 2
-        power = squares @ self.filters
-        is_constant = power.sum(dim=2, keepdim=True) < RIPPLE * squares[..., :1]
-        power = power.masked_fill(is_constant, 0).clamp(min=POWER_FLOOR)
+        power = mel_power(squares, self.filters)
         cells = nn.functional.avg_pool2d(power[:, None], CELL)[:, 0] * CELL**2
         return power.log().half(), (cells / self.dither).amax(dim=(1, 2)) < 1

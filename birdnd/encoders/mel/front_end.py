@@ -3,7 +3,7 @@
 Nothing is resampled. The window and the hop are scaled to the file's own rate instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -28,35 +28,41 @@ FAST_SIZES = [2**a * 3**b * 5**c for a in range(2, 27) for b in range(5) for c i
 
 
 def mel_blocks(
-    stream: AudioStream, settings: MelSettings, blocks: Iterator[Samples] | None = None
+    stream: AudioStream,
+    analysis_of_rate: Callable[[int], Analysis],
+    blocks: Iterator[Samples] | None = None,
 ) -> Iterator[Frames]:
     """Yield a recording's frames a block at a time, whatever its length.
 
     Frame i is centred on the middle of hop i, and a started hop gets a frame.
     """
-    pending = np.empty(0, np.float32)
-    # The position of pending[0] in the recording, and the frames yielded so far.
+    pending: list[Samples] = []
+    # The position of the first pending sample in the recording, and the frames yielded so far.
     origin = done = 0
     for block in blocks or stream.blocks():
-        analysis = analysis_at(settings, stream.sample_rate)
-        if not len(pending):
+        if not pending:
+            analysis = analysis_of_rate(stream.sample_rate)
             origin = min(int(analysis.starts(0, 1)[0]), 0)
             # Mirrored edges, because zeros would put a click at both ends of every recording.
             block = np.pad(block, (-origin, 0), "reflect")
-        pending = np.concatenate([pending, block])
+        pending.append(block)
         # Enough is held back to mirror the end.
         ready = analysis.frame_count(stream.length - 2 * analysis.size) - 1
-        if ready > done + FRAMES_AT_ONCE:
-            starts = analysis.starts(done, ready + 1) - origin
-            yield analysis.log_mel(pending, starts[:-1])
-            pending, origin, done = pending[starts[-1] :], origin + starts[-1], ready
+        if ready > done + analysis.least_frames:
+            samples, starts = np.concatenate(pending), analysis.starts(done, ready + 1) - origin
+            yield analysis.log_mel(samples, starts[:-1])
+            pending, origin, done = [samples[starts[-1] :]], origin + starts[-1], ready
+    samples = np.concatenate(pending)
     starts = analysis.starts(done, analysis.frame_count(stream.length)) - origin
-    padding = max(starts[-1] + analysis.size - len(pending), 0)
-    yield analysis.log_mel(np.pad(pending, (0, padding), "reflect"), starts)
+    padding = max(starts[-1] + analysis.size - len(samples), 0)
+    yield analysis.log_mel(np.pad(samples, (0, padding), "reflect"), starts)
 
 
 class Analysis:
     """A Hann window, and triangular filters on the HTK mel scale, for audio at `rate`."""
+
+    # Fewer wait for the next block, so a short file takes one call.
+    least_frames = FRAMES_AT_ONCE
 
     def __init__(self, settings: MelSettings, rate: int) -> None:
         self.settings, self.rate = settings, rate

@@ -146,7 +146,7 @@ class WaveformEncoder(Frozen):
         return self.model_dump(exclude={"pieces"})
 
     def frames(
-        self, stream: AudioStream, blocks: Iterator[Samples] | None = None
+        self, stream: AudioStream, blocks: Iterator[Samples] | None = None, device: str = "cpu"
     ) -> Iterator[Frames]:
         return in_frames(resampled(stream, self.sample_rate, blocks), self.frame_samples)
 

@@ -98,6 +98,10 @@ class Dataset:
         return self.audio.encoder.grid
 
     @cached_property
+    def is_soundscape(self) -> Flags:
+        return np.array([clip.is_soundscape for clip in self.clips])
+
+    @cached_property
     def is_bird(self) -> Flags:
         return self.kind == ClipKind.BIRD
 

@@ -55,6 +55,11 @@ class Validation(StoredArrays):
     def is_bird(self) -> Flags:
         return np.isin(self.kind, [Kind.BIRD, Kind.SOUNDSCAPE_BIRD])
 
+    def is_new(self, learned: Sequence[int]) -> Flags:
+        """The rows of the other recordings, or all rows if that would leave no bird."""
+        is_new = ~np.isin(self.recording, learned)
+        return is_new if (self.is_bird & is_new).any() else np.ones_like(is_new)
+
     def has_rows_of(self, other: Validation) -> bool:
         names = vars(self).keys() - {"logits"}
         return all(np.array_equal(vars(self)[name], vars(other)[name]) for name in names)
@@ -80,8 +85,7 @@ class Validation(StoredArrays):
 
         A synthetic negative's own species is struck out, since naming it would be no mistake. The
         rest draws fewer false calls than a species held out; the hardest of a set draws as many.
-        Recordings that had been `learned` are left out, unless no bird would be left. Nocall
-        stays too, if nothing but noise would be left to turn away.
+        Only new recordings count, but `learned` nocall stays if nothing but noise would be left.
         """
         is_synthetic = self.kind == Kind.SYNTHETIC
         logits = np.where(self.source & is_synthetic[:, None], IMPOSSIBLE, self.logits)
@@ -90,9 +94,8 @@ class Validation(StoredArrays):
         kept[sets[np.arange(len(sets)), logits.max(axis=1)[sets].argmax(axis=1)]] = True
         # With every species struck out, a synthetic negative could never draw a call.
         kept &= ~(is_synthetic & self.source.all(axis=1))
-        if (self.is_bird & (is_new := ~np.isin(self.recording, learned))).any():
-            is_rival = kept & ~self.is_bird & (self.kind != Kind.NOISE)
-            kept &= is_new if (is_rival & is_new).any() else is_new | is_rival
+        is_new, is_rival = self.is_new(learned), kept & ~self.is_bird & (self.kind != Kind.NOISE)
+        kept &= is_new if (is_rival & is_new).any() else is_new | is_rival
         kind = self.kind.copy()
         for own, plain, its_sort in (
             (Kind.SOUNDSCAPE_BIRD, Kind.BIRD, self.is_bird),

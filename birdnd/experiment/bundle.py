@@ -26,8 +26,10 @@ from birdnd.versions import installed_version
 BUNDLE = "birdnd.run"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # The oldest C library that it runs on. pip takes only the wheels whose tag it is given.
-GLIBC = "2.28"
-WHEEL_TAGS = (*(f"manylinux_2_{minor}_x86_64" for minor in range(5, 29)), "manylinux2014_x86_64")
+GLIBC_MINOR = 28
+GLIBC = f"2.{GLIBC_MINOR}"
+WHEEL_TAGS = [f"manylinux_2_{minor}_x86_64" for minor in range(5, GLIBC_MINOR + 1)]
+WHEEL_TAGS += ["manylinux2014_x86_64"]
 # Hydra needs it, and it is published only as source.
 UNBUILT = "antlr4-python3-runtime"
 # The archive follows these lines. A folder gets its name only once it is whole.

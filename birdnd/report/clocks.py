@@ -71,9 +71,8 @@ def quarter_hours(recording: Recording) -> Integers:
     first_ms = (
         -(60_000 * start.minute + 1000 * start.second + start.microsecond // 1000) % QUARTER_MS
     )
-    return np.union1d(
-        [0, recording.duration_ms], np.arange(first_ms, recording.duration_ms, QUARTER_MS)
-    )
+    end_ms = recording.duration_ms
+    return np.array(sorted({0, *range(first_ms, end_ms, QUARTER_MS), end_ms}))
 
 
 def clock_hours(recording: Recording, offsets_ms: Integers) -> Integers:

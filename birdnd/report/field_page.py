@@ -91,6 +91,7 @@ class FieldReport:
             self._tally(
                 recording, edges[:-1], np.full(len(edges) - 1, -1), np.diff(edges) / HOUR_MS
             )
+        if recording.start_time and detections:
             starts = np.array([each.start_ms for each in detections], np.intp)
             species = np.array([self._positions[label] for label in labels], np.intp)
             self._tally(recording, starts, species, np.ones(len(starts)))
@@ -106,7 +107,7 @@ class FieldReport:
     ) -> None:
         assert recording.start_time
         hours = clock_hours(recording, offsets_ms)
-        for hour in np.unique(hours).tolist():
+        for hour in set(hours.tolist()):
             own, day = hours == hour, recording.start_time.toordinal() + hour // 24
             for totals in self._by_hour[hour % 24], self._by_day[day]:
                 np.add.at(totals, columns[own], amounts[own])

@@ -148,18 +148,8 @@ class _Trial:
         if lacking := self.gate.unguarded_groups():
             method = "" if asked.detector == "auto" else f"{asked.detector} "
             say(f"This classifier has no {method}detector for group {', '.join(lacking)}")
-        if learned := self.gate.learned_before:
-            birds = self.tuning_set.recording[self.tuning_set.kind == Kind.BIRD]
-            warn(
-                "The earlier model had learned every bird that could be held out, so validation "
-                "flatters this one, and its thresholds may miss birds. Add new recordings."
-                if np.isin(birds, learned).any()
-                else "The earlier model had learned all the nocall audio, so false calls will be "
-                "more than validation shows. Add new recordings to data.nocall."
-                if np.isin(self.tuning_set.recording, learned).any()
-                else f"Validation leaves out {counted(len(learned), 'recording')} that the "
-                f"earlier model had learned, so thresholds rest on {len(set(birds))} of birds."
-            )
+        if self.gate.learned_before:
+            warn(self._about_earlier_model())
         if not self.tuning_set.truth.any():
             warn(
                 "No bird could be held out, so nothing was tuned: the threshold is 0.5. "
@@ -173,6 +163,24 @@ class _Trial:
             )
         elif not self.tuning_set.calls(self.chosen.decision).any():
             warn("The model does best by calling nothing. Train longer, or on more recordings.")
+
+    def _about_earlier_model(self) -> str:
+        learned, rows = self.gate.learned_before, self.tuning_set
+        birds = rows.recording[rows.kind == Kind.BIRD]
+        if np.isin(birds, learned).any():
+            return (
+                "The earlier model had learned every bird that could be held out, so validation "
+                "flatters this one, and its thresholds may miss birds. Add new recordings."
+            )
+        if np.isin(rows.recording, learned).any():
+            return (
+                "The earlier model had learned all the nocall audio, so false calls will be "
+                "more than validation shows. Add new recordings to data.nocall."
+            )
+        return (
+            f"Validation leaves out {counted(len(learned), 'recording')} that the "
+            f"earlier model had learned, so thresholds rest on {len(set(birds))} of birds."
+        )
 
     def figures(self, field: Sequence[Decision], trials: Sequence[_Trial]) -> ValidationFigures:
         rows, decision = self.tuning_set, field[self._position]

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -89,10 +88,8 @@ def result_of(
     folder: RunFolder, learner: Learner, validation: Validation, out_of_fold: OutOfFoldScores | None
 ) -> RunResult:
     dataset, scopes = learner.store.dataset, learner.scopes
-    natural = validation.kind != Kind.SYNTHETIC
     is_measured, learned = True, learned_before(dataset, learner.config.backbone)
-    if (validation.is_bird & (is_new := ~np.isin(validation.recording, learned))).any():
-        natural &= is_new
+    natural = (validation.kind != Kind.SYNTHETIC) & validation.is_new(learned)
     logits, truth = validation.logits[natural], validation.truth[natural]
     if scopes:
         truth = ~is_normal(truth, scopes)

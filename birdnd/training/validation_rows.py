@@ -71,7 +71,7 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     ):
         for clip, start, faint_db in _windows(dataset, wanted, most):
             rows += [(clip, start, kind, version, 0, False, faint_db) for version in range(2)]
-    soundscapes = np.flatnonzero(_is_soundscape(dataset) & dataset.in_validation_fold)
+    soundscapes = np.flatnonzero(dataset.is_soundscape & dataset.in_validation_fold)
     for clip in soundscapes[known[soundscapes] | ~dataset.is_bird[soundscapes]].tolist():
         kind = Kind.SOUNDSCAPE_BIRD if known[clip] else Kind.SOUNDSCAPE_NOCALL
         rows.append((clip, 0, kind, 0, 0, False, 0))
@@ -81,17 +81,13 @@ def plan_rows(dataset: Dataset, alone: bool = True) -> pd.DataFrame:
     return table.assign(faint_db=table.faint_db * (table.version % 2)) if keeps_plain else table
 
 
-def _is_soundscape(dataset: Dataset) -> Flags:
-    return np.array([clip.is_soundscape for clip in dataset.clips])
-
-
 def _windows(dataset: Dataset, wanted: Flags, most: int) -> list[tuple[int, int, int]]:
     """The most active windows of the held-out clips, without overlap.
 
     Each has its clip, its start, and the decibels by which it must be made fainter: a close bird
     says little about what is found in the field, and a far one is faint enough.
     """
-    clips = np.flatnonzero(wanted & dataset.held_out & ~_is_soundscape(dataset))
+    clips = np.flatnonzero(wanted & dataset.held_out & ~dataset.is_soundscape)
     audio = dataset.classifier_audio or dataset.audio
     size = audio.encoder.grid.window_frames
     to_own_frames = audio.encoder.grid.frame_s / dataset.grid.frame_s

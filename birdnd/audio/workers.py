@@ -5,11 +5,14 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _FINISHED = object()
+# Finding them takes as long as scoring a short clip.
+_thread_pools = cache(ThreadpoolController)
 
 
 def core_count() -> int:
@@ -56,7 +59,7 @@ def in_parallel[Item, Result](
 
     threads = [threading.Thread(target=serve) for _ in range(running)]
     # The cores are shared out by file, so BLAS must not split each product as well.
-    limits = threadpool_limits(1, "blas")
+    limits = _thread_pools().limit(limits=1, user_api="blas")
     for thread in threads:
         thread.start()
     try:

@@ -1,6 +1,7 @@
 """Telling the recordings that a model has learned from, on which its scores flatter it."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 
 from birdnd.audio.fingerprint import Sounds
@@ -16,11 +17,10 @@ def trained_on(model: Model, paths: Iterable[Path], channel: int | None = None) 
     known = model.learned_from
     if known is None:
         return set()
-    sounds = dict(
-        in_parallel(
-            lambda path: [(path, read_sound(path, model.info.encoder, channel))], [*set(paths)]
-        )
+    read = partial(
+        read_sound, encoder=model.info.encoder, channel=channel, lengths_s=known.duration_s
     )
+    sounds = dict(in_parallel(lambda path: [(path, read(path))], [*set(paths)]))
     firsts = Sounds.joined([known, Sounds.of(list(sounds.values()))]).first_copies()
     count = len(known.content)
     return {path for path, first in zip(sounds, firsts[count:], strict=True) if first < count}

@@ -89,8 +89,9 @@ def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    # MPS has no error class of its own for this.
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+    # MPS, cuBLAS and cuFFT have no error class of their own for this.
+    is_said = "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
+    return isinstance(error, torch.OutOfMemoryError) or is_said
 
 
 def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:

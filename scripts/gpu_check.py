@@ -89,7 +89,7 @@ def main() -> int:
                 rows.append((name, "failed", ""))
             options.table.write_text("".join(f"| {' | '.join(row)} |\n" for row in rows))
     print(options.table.read_text())
-    return any("failed" in row[1] or "error" in row[1] for row in rows)
+    return any(word in row[1] for row in rows for word in ("failed", "error", "skipped"))
 
 
 if __name__ == "__main__":

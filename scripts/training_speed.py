@@ -31,7 +31,7 @@ from birdnd.training.criteria import Presence
 from birdnd.training.frames import FrameStore
 from birdnd.training.losses.loss import Loss
 from birdnd.training.mixer import Mixer
-from birdnd.training.schedule import USUAL_RATE
+from birdnd.training.schedule import GPU_FACTOR, USUAL_BATCH, USUAL_RATE
 
 WARM_UP_STEPS = 10
 STEPS = {"cpu": 150, "mps": 150, "cuda": 800}
@@ -117,7 +117,8 @@ def training_speeds(
 ) -> dict[str, float]:
     device = choose_device(device_name)
     places = [f"data.root={corpus}", f"out={work / 'out'}", f"cache={work / 'cache'}"]
-    settings = settings_for(*places, *KEYS, *keys)
+    batch = USUAL_BATCH * (GPU_FACTOR if device.type == "cuda" else 1)
+    settings = settings_for(*places, *KEYS, f"train.batch_size={batch}", *keys)
     dataset, mel, recipe = load_corpora([settings])[0].dataset, settings.mel, settings.classifier
     size, frames = recipe.train.batch_size, recipe.train.crop_frames(mel)
     bare = BackboneSettings.bare(recipe.backbone.name)

@@ -100,9 +100,9 @@ def write_audio(path, sound, rate=SAMPLE_RATE, **options):
     return path
 
 
-def encode(path, sound, codec, rate=SAMPLE_RATE, **options):
+def encode(path, sound, codec, rate=SAMPLE_RATE, layout="mono", **options):
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=rate, layout="mono")
+        stream = container.add_stream(codec, rate=rate, layout=layout)
         # PyAV 19's MP3 encoder overruns its buffer from 128,000 on.
         stream.cctx.bit_rate = 112_000 if codec == "mp3" else 128_000
         frame = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")

@@ -133,6 +133,14 @@ def test_an_rf64_file_with_a_stale_size_is_read_whole(size):
     assert stream.damage and len(found) == 96_000
 
 
+def test_a_recording_may_change_its_layout_midway():
+    parts = [
+        encode(Path("a.aac"), tone(2), "aac", layout=each).read_bytes() for each in ("quad", "4.0")
+    ]
+    Path("joined.aac").write_bytes(b"".join(parts))
+    assert len(decode(Path("joined.aac"))[0]) / 32_000 == pytest.approx(4, abs=0.2)
+
+
 def test_an_aiff_file_with_a_stale_size_is_partial():
     path = write_audio("a.aiff", tone(1))
     path.write_bytes(path.read_bytes() + bytes(range(256)) * 100)

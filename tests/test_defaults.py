@@ -231,8 +231,13 @@ def test_a_gpu_takes_larger_batches_unless_the_run_is_chosen_or_begun(corpus, mo
     assert larger.steps < usual.steps and larger.lr > usual.lr
     for key in "train.batch_size=24", "classifier.train.batch_size=24", "train.steps=9":
         assert batches("cuda", key) == {24}
-    write_json(plan("cuda")[0].folder.config, {})
+    detectors = plan_detectors(settings_of(*SMALL), dataset, plan("cuda")[-1])
+    assert {run.config.train.batch_size for run in detectors} == {24}
+    begun, finished = plan("cuda")[0].folder.checkpoint, plan("cpu")[0].folder.result
+    write_json(begun, {})
     assert batches("cpu") == {96}
+    write_json(finished, {})
+    assert batches("cuda") == {24}
 
 
 def test_a_crop_that_does_not_divide_the_window_is_heard_in_overlapping_pieces(birdnd, data):

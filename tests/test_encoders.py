@@ -82,7 +82,7 @@ class Waveform:
     def identity(self):
         return {"kind": "waveform"}
 
-    def frames(self, stream, blocks=None):
+    def frames(self, stream, blocks=None, device="cpu"):
         samples = np.concatenate(list(blocks or stream.blocks()))
         yield np.resize(samples, (-(-len(samples) // WIDTH), WIDTH)).astype(np.float16)
 

@@ -12,6 +12,7 @@ from timm import create_model
 from birdnd.audio import decode
 from birdnd.audio.windows import SHORTEST_TAIL_S
 from birdnd.audio.workers import in_parallel
+from birdnd.encoders.mel import on_gpu
 from birdnd.encoders.mel.cnn import MelCnn, to_image, unmuted
 from birdnd.encoders.mel.front_end import mel_blocks
 from birdnd.encoders.mel.on_gpu import GpuAnalysis
@@ -147,7 +148,8 @@ def test_dithered_silence_is_nocall_and_a_quiet_bird_is_not(predict, suffix):
 
 @given(st.floats(0.001, 8), st.sampled_from([8000, 32_000, 44_100, 96_000]), st.booleans())
 def test_a_gpu_s_arithmetic_gives_the_same_frames(monkeypatch, seconds, rate, is_constant):
-    monkeypatch.setattr(GpuAnalysis, "least_frames", 200)
+    monkeypatch.setattr(GpuAnalysis, "frames_per_call", 200)
+    monkeypatch.setattr(on_gpu, "FEWEST_FRAMES", 0)
     mel, sound = settings_of().mel, noise(seconds, rate) * (not is_constant) + 0.1
     expected = np.concatenate(list(mel.frames(decode.ArrayStream(sound, rate))))
     blocks = mel_blocks(decode.ArrayStream(sound, rate), partial(GpuAnalysis, mel, device="cpu"))
@@ -156,9 +158,10 @@ def test_a_gpu_s_arithmetic_gives_the_same_frames(monkeypatch, seconds, rate, is
 
 def test_a_full_gpu_leaves_the_frames_to_the_cpu(monkeypatch):
     def full(*_, **__):
-        raise torch.OutOfMemoryError
+        raise RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED")
 
     mel, stream = settings_of().mel, decode.ArrayStream(noise(1), 32_000)
+    monkeypatch.setattr(on_gpu, "FEWEST_FRAMES", 0)
     monkeypatch.setattr(torch.fft, "rfft", full)
     (found,) = mel_blocks(stream, partial(GpuAnalysis, mel, device="cpu"))
     np.testing.assert_array_equal(found, next(mel.frames(stream)))

@@ -157,13 +157,13 @@ def _joined(frames: Iterator[av.AudioFrame], samples: int) -> Iterator[av.AudioF
     for frame in frames:
         frame.pts = None
         queue.write(frame)
-        if joined := queue.read(samples):
+        while joined := queue.read(samples):
             yield joined
     if rest := queue.read():
         yield rest
 
 
-def _run_key(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, int]:
+def _run_key(item: tuple[float, av.AudioFrame]) -> tuple[float, int, str, str]:
     """Frames are converted in runs. Joined MP3s change their rate or channels midway."""
     lost_s, frame = item
-    return lost_s, frame.rate, frame.format.name, frame.layout.nb_channels
+    return lost_s, frame.rate, frame.format.name, frame.layout.name

@@ -37,6 +37,12 @@ class Decision(Frozen):
     smoothing: float = 0
     unheard: float | None = Field(default=None, exclude_if=is_none)
 
+    @property
+    def hears_every_window(self) -> bool:
+        """Whether the detectors matter even where no species would be called."""
+        is_soft = self.rule == "soft" and self.unheard is None
+        return is_soft or (self.smoothing > 0 and self.rule != "none")
+
 
 def rule_meant(asked: AskedRule, best: Rule) -> Rule:
     return best if asked == "auto" else asked
@@ -112,9 +118,7 @@ def whole_calls(logits: Floats, calls: Flags, decision: Decision) -> Flags:
 
 def detectors_needed(logits: Floats, group_of: Integers, decision: Decision) -> Flags:
     """Where a detector's logit can change a call or a score, [window, group]."""
-    everywhere = decision.rule == "soft" and decision.unheard is None
-    everywhere |= decision.smoothing > 0 and decision.rule != "none"
-    needed = np.full((len(logits), len(decision.cutoffs)), everywhere)
+    needed = np.full((len(logits), len(decision.cutoffs)), decision.hears_every_window)
     windows, species = np.nonzero(ungated_calls(logits, decision))
     if decision.rule == "routed":
         needed[windows, group_of[species]] = True

@@ -23,7 +23,7 @@ from birdnd.runs.gates import Gate
 from birdnd.settings import Settings
 
 # Of the models that are held in memory together.
-MOST_WEIGHT_BYTES = 200 << 20
+MOST_MODELS, MOST_WEIGHT_BYTES = 24, 200 << 20
 Cells = dict[str, Any]
 
 
@@ -42,17 +42,25 @@ def add_test_figures(entries: Iterable[Entry]) -> dict[Path, str]:
     # For each corpus, which of the test's recordings it holds.
     learned: dict[str, set[Path]] = {}
     for sitting in _sittings(entries):
-        settings = sitting[0][0].settings
-        answers, test = read_answers(answers_path(settings)), read_test_set(settings.data.root)
-        if not test.files:
-            continue
-        panel = Panel([_engine(*each) for each in sitting])
-        scored = panel.apart(score_test_files(panel, test, settings.predict.channel))
-        for (entry, model), files in zip(sitting, scored, strict=True):
-            config = entry.gate.classifier.config
-            if (corpus := f"{config.dataset} {config.backbone.file}") not in learned:
-                learned[corpus] = learned_among(entry.settings, model, test.files)
-            problems |= _add_figures(entry, model, files, test, answers, learned[corpus])
+        problems |= _test_together(sitting, learned)
+    return problems
+
+
+def _test_together(
+    sitting: Sequence[tuple[Entry, Model]], learned: dict[str, set[Path]]
+) -> dict[Path, str]:
+    settings = sitting[0][0].settings
+    answers, test = read_answers(answers_path(settings)), read_test_set(settings.data.root)
+    if not test.files:
+        return {}
+    problems: dict[Path, str] = {}
+    panel = Panel([_engine(*each) for each in sitting])
+    scored = panel.apart(score_test_files(panel, test, settings.predict.channel))
+    for (entry, model), files in zip(sitting, scored, strict=True):
+        config = entry.gate.classifier.config
+        if (corpus := f"{config.dataset} {config.backbone.file}") not in learned:
+            learned[corpus] = learned_among(entry.settings, model, test.files)
+        problems |= _add_figures(entry, model, files, test, answers, learned[corpus])
     return problems
 
 
@@ -70,7 +78,7 @@ def _sittings(entries: Iterable[Entry]) -> Iterator[list[tuple[Entry, Model]]]:
         for entry, model in alike:
             sitting.append((entry, model))
             size += sum(each.nbytes for each in model.weights.values())
-            if size > MOST_WEIGHT_BYTES:
+            if len(sitting) == MOST_MODELS or size > MOST_WEIGHT_BYTES:
                 yield sitting
                 sitting, size = [], 0
         if sitting:
@@ -80,9 +88,8 @@ def _sittings(entries: Iterable[Entry]) -> Iterator[list[tuple[Entry, Model]]]:
 def _engine(entry: Entry, model: Model) -> Engine:
     """Its detectors hear every window that they could sway in any of the entry's rows."""
     own = [for_prediction(row[1].decision, entry.gate, entry.settings) for row in entry.rows]
-    hears_all = any(each.rule == "soft" and each.unheard is None for each in own)
     widest = Decision(
-        rule="soft" if hears_all else "any",
+        rule="soft" if any(each.hears_every_window for each in own) else "any",
         thresholds=tuple(np.min([each.thresholds for each in own], axis=0)),
         cutoffs=own[0].cutoffs,
     )

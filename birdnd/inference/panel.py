@@ -18,7 +18,7 @@ class Panel:
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._engines, first = engines, engines[0]
         self.encoder, self.device = first.encoder, first.device
-        self.workers, self.batch_size = first.workers, first.batch_size
+        self.workers, self.batch_size = min(each.workers for each in engines), first.batch_size
         self.needs_samples = any(engine.needs_samples for engine in engines)
         self.holds_samples = any(engine.holds_samples for engine in engines)
         self._ends = np.cumsum([engine.columns for engine in engines], axis=0)

@@ -131,8 +131,11 @@ def _plan(
         for each in batch_choices(config, device, settings.given)
     ]
     # Training may have begun on another kind of device, such as a cluster's GPU.
-    begun = (plan for plan in plans if any(run.folder.config.exists() for run in plan))
-    return next(begun, plans[0])
+    return max(plans, key=_progress)
+
+
+def _progress(plan: list[PlannedRun]) -> int:
+    return sum(2 * run.folder.result.exists() + run.folder.checkpoint.exists() for run in plan)
 
 
 def _with_folds(

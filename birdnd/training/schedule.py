@@ -30,11 +30,11 @@ def batch_choices(
 ) -> list[RunConfig]:
     """With each batch size that some device would choose, and this device's own first.
 
-    Someone who gives the steps or the rate has chosen them for the usual batch.
+    Someone who gives the steps or the rate has chosen them for the usual batch. Detectors and
+    heads take too few steps to save any.
     """
-    role = "detector." if config.detector else "classifier."
-    is_chosen = "train.batch_size" in (key.removeprefix(role) for key in given)
-    if is_chosen or config.train.steps or config.train.lr or config.frozen:
+    is_chosen = "train.batch_size" in given or "classifier.train.batch_size" in given
+    if is_chosen or config.train.steps or config.train.lr or config.detector or config.frozen:
         return [config]
     larger = config.train.model_copy(update={"batch_size": GPU_FACTOR * config.train.batch_size})
     both = [config, config.model_copy(update={"train": larger})]

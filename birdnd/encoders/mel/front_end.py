@@ -48,7 +48,7 @@ def mel_blocks(
         pending.append(block)
         # Enough is held back to mirror the end.
         ready = analysis.frame_count(stream.length - 2 * analysis.size) - 1
-        if ready > done + analysis.least_frames:
+        if ready > done + analysis.frames_per_call:
             samples, starts = np.concatenate(pending), analysis.starts(done, ready + 1) - origin
             yield analysis.log_mel(samples, starts[:-1])
             pending, origin, done = [samples[starts[-1] :]], origin + starts[-1], ready
@@ -61,8 +61,8 @@ def mel_blocks(
 class Analysis:
     """A Hann window, and triangular filters on the HTK mel scale, for audio at `rate`."""
 
-    # Fewer wait for the next block, so a short file takes one call.
-    least_frames = FRAMES_AT_ONCE
+    # Samples are gathered until they give this many, so a short file takes one call.
+    frames_per_call = FRAMES_AT_ONCE
 
     def __init__(self, settings: MelSettings, rate: int) -> None:
         self.settings, self.rate = settings, rate

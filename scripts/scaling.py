@@ -3,6 +3,7 @@
 python scripts/scaling.py predict outputs/default/model.safetensors
 python scripts/scaling.py corpus
 python scripts/scaling.py species
+python scripts/scaling.py compare CORPUS
 """
 
 import argparse
@@ -28,7 +29,7 @@ CASES = (
 # As in the Cornell competition, but each recording is 2 s long.
 SPECIES, RECORDINGS, TEST_MINUTES = 264, 21_000, 600
 STEPS = 100
-MANY_SPECIES = 3000
+MANY_SPECIES, RUNS = 3000, 19
 TINY = (
     "mel.bands=32 mel.fft_size=2560 mel.hop_size=2500 mel.window_frames=64 "
     "backbone=test_resnet backbone.pretrained=false train.steps=2"
@@ -116,16 +117,29 @@ def scale_species(work: Path) -> None:
         print(f"{hours} h in one file: {seconds:.0f} s, {peak:.0f} MiB")
 
 
+def scale_comparison(corpus: Path, work: Path) -> None:
+    """Of tiny classifiers, on a corpus with test answers."""
+    keys = [f"data.root={corpus}", f"out={work}/out", f"cache={work}/cache"]
+    measure(
+        ["train", "classifier", "-m", f"seed=range({RUNS})", "split.fold=0", *TINY.split(), *keys]
+    )
+    seconds, peak = measure(["compare", *keys])
+    print(f"{RUNS} runs: {seconds:.1f} s, {peak:.0f} MiB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(dest="kind", required=True)
     kinds.add_parser("predict").add_argument("model", type=Path)
     kinds.add_parser("corpus")
     kinds.add_parser("species")
+    kinds.add_parser("compare").add_argument("corpus", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.kind == "predict":
             scale_prediction(options.model, Path(name) / "work")
+        elif options.kind == "compare":
+            scale_comparison(options.corpus, Path(name) / "work")
         elif options.kind == "species":
             scale_species(Path(name) / "work")
         else:

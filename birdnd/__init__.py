@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 # huggingface_hub reads this when it is imported, so it has to be set before anything else.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# So does torch on Linux. Its threads would spin for long, and on shared cores starve each other.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 if TYPE_CHECKING:
     from birdnd.api import Model

@@ -229,7 +229,7 @@ def test_compare_gives_a_second_opinion_only_the_candidates_too(on_birdnet, monk
     shutil.copytree(on_birdnet / OUT, OUT)
     entries = []
     monkeypatch.setattr(Gate, "beside", read_model(MODEL).info.waveform)
-    monkeypatch.setattr(compare, "_add_test_figures", lambda each, _: entries.append(each) or {})
+    monkeypatch.setattr(compare, "add_test_figures", lambda each: entries.extend(each) or {})
     monkeypatch.setattr(compare, "plot_comparison", lambda *_: None)
     api.Experiment("gate.rule=soft").compare()
     ((_, tuned, _),) = entries[-1].rows

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -117,8 +116,7 @@ def test_birdnet_adds_unlisted_birds_and_overrules_no_label(tones):
 
     long = next(n for n, clip in enumerate(dataset.clips) if clip.path.stem == "long")
     assert taught(teacher.clip == long) == {(0, -1, 0), (0, 1, 0), (1, -1, 0)}
-    clips = [replace(clip, is_soundscape=True) for clip in dataset.clips]
-    with patch.dict(vars(dataset), clips=clips):
+    with patch.dict(vars(dataset), is_soundscape=np.ones(len(dataset.clips), bool)):
         assert taught(teacher.clip == long) == {(0, -1, 0), (0, 1, 0)}
     assert taught(dataset.kind[teacher.clip] == ClipKind.NOCALL) == {(0, 0, 0)}
     assert taught(dataset.kind[teacher.clip] == ClipKind.UNLABELLED) == {(1, 0, -1)}

@@ -97,6 +97,8 @@ def write_case(folder: Path, case: Case, sound: Floats, files: int) -> None:
                 file.write(second)
     for number in range(1, files):
         shutil.copy(first, first.with_stem(str(number)))
+    # Or the first command to save its results would wait for these to reach the disk.
+    os.sync()
 
 
 def timed(command: list[str]) -> float:

@@ -11,7 +11,7 @@ from birdnd.errors import InputError
 from birdnd.models.model_file import CLASSIFIER, GRAPH_INPUT
 from birdnd.runtime import Session, open_session
 
-# More would no longer fit in the processor's cache.
+# More are no faster, and take more memory.
 WINDOWS_AT_ONCE = 8
 
 

@@ -78,7 +78,7 @@ class Encoder(Protocol):
     ) -> Iterator[Frames]:
         """A recording's frames, a block at a time.
 
-        `blocks` are the stream's own, for a caller that stops early and reads on by itself.
+        `blocks` are the stream's own, for a caller that also keeps the samples.
         An encoder may do its arithmetic on the `device`.
         """
 

@@ -149,7 +149,7 @@ class ResultsFolder:
             rule = own, self._raised, self.hop_frames, self.expected(name)
             stored = (
                 self.store.narrowed_pieces(name, facts, floors, always)
-                if narrow and own.untrained
+                if narrow
                 else self.store.pieces(name, facts)
             )
             pieces = piece_by_piece(stored, *rule)

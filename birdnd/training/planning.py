@@ -126,8 +126,9 @@ def _plan(
             folder.path.name, folder, config, turn, ingredients, teacher, device, embeddings
         )
 
+    turns = dataset.fold_turns() if dataset.split.validation_fold is None else []
     plans = [
-        _with_folds(settings, each, dataset, parent, planned)
+        _with_folds(settings, each, dataset, turns, parent, planned)
         for each in batch_choices(config, device, settings.given)
     ]
     # Training may have begun on another kind of device, such as a cluster's GPU.
@@ -142,11 +143,11 @@ def _with_folds(
     settings: Settings,
     config: RunConfig,
     dataset: Dataset,
+    turns: list[Dataset],
     parent: Run | PlannedRun | None,
     planned: Callable[..., PlannedRun],
 ) -> list[PlannedRun]:
     config = with_schedule(config, dataset, bool(parent))
-    turns = dataset.fold_turns() if dataset.split.validation_fold is None else []
     # A detector's cutoffs carry over only if its folds have trained as long as it does. On a
     # frozen backbone, there is no time to be saved.
     share = 1 if config.detector or config.frozen else settings.refit.fold_steps

@@ -107,7 +107,7 @@ def _targets(mixer: Mixer, teacher: TeacherWindows, rows: Integers) -> Floats:
     scores, labels = teacher.scores[rows].astype(np.float32), mixer.targets(clips)
     labels[dataset.kind[clips] == ClipKind.UNLABELLED] = np.nan
     # A soundscape's labels name every bird in it.
-    is_ruled_out = (labels == 0) & (dataset.is_soundscape | ~dataset.is_bird)[clips, None]
+    is_ruled_out = (labels == 0) & (dataset.is_soundscape[clips] | ~dataset.is_bird[clips])[:, None]
     # Where it does not hear a listed bird, the window may lack it, or the teacher may be wrong.
     listed = np.where(scores > 0.5, 1, np.nan)
     taught = np.where(dataset.truth(clips, for_training=True), listed, scores)
